@@ -1,0 +1,190 @@
+package eventbus
+
+// A SubscriptionID identifies a subscription within its bus. It is opaque, and never 0.
+type SubscriptionID uint64
+
+// idCounter issues odd ids to Buffered subscriptions and even ids to the others. So Drain can tell
+// an ended subscription from a mistake, with nothing kept for either.
+type idCounter struct{ odd, even uint64 }
+
+// next returns a new id, and its place among all that were issued.
+func (c *idCounter) next(mode Mode) (id SubscriptionID, order uint64) {
+	if mode == ModeBuffered {
+		c.odd++
+		return SubscriptionID(2*c.odd - 1), c.odd + c.even
+	}
+	c.even++
+	return SubscriptionID(2 * c.even), c.odd + c.even
+}
+
+func (c *idCounter) checkBuffered(id SubscriptionID) error {
+	switch n := uint64(id); {
+	case n%2 == 1 && n/2 < c.odd:
+		return nil
+	case n%2 == 0 && n != 0 && n/2 <= c.even:
+		return invalid("the subscription is not Buffered")
+	}
+	return invalid("this bus never issued that id")
+}
+
+// A Subscription is a handler's standing claim on the events of a [Source].
+//
+// It lasts until Unsubscribe, until its [Once] event is settled, until [Disconnect] cuts it off or
+// until the bus closes. Losing the pointer does not end it.
+type Subscription struct {
+	bus    *Bus
+	id     SubscriptionID
+	name   string
+	source string
+	queue  *queue // nil in ModeSync
+
+	// Guarded by bus.mu. A subscription is first sealed, and takes no more events; it ends when
+	// those that it has taken are settled.
+	detachLocked func()        // nil once sealed
+	reason       error         // why it was sealed
+	done         chan struct{} // made on demand
+	failed       uint64        // in ModeSync; a queue has its own counts
+	log          throttle
+	owed         bool // a sync Once handler has an event to finish
+	unlisted     bool
+	ended        bool
+
+	mode Mode
+}
+
+// A listing is a subscription as a member of the bus's list.
+type listing Subscription
+
+// Gone reports whether the subscription has left the list.
+func (l *listing) Gone() bool { return l.unlisted }
+
+func (s *Subscription) valid() bool { return s != nil && s.bus != nil }
+
+// ID returns the id that [Bus.Drain] takes, and that failures and stats show.
+func (s *Subscription) ID() SubscriptionID {
+	if s == nil {
+		return 0
+	}
+	return s.id
+}
+
+// Unsubscribe ends the subscription and discards what it has queued. It never waits, may be
+// repeated, and is safe in a handler. A queued handler that has started finishes, and a sync handler
+// still gets an event that was admitted before the call.
+func (s *Subscription) Unsubscribe() {
+	if !s.valid() {
+		return
+	}
+	s.bus.mu.Lock()
+	defer s.bus.mu.Unlock()
+	if s.ended || s.unlisted {
+		return
+	}
+	if s.queue != nil {
+		s.queue.discardLocked()
+	}
+	s.reason, s.owed = nil, false
+	s.unlistLocked()
+	s.sealLocked(nil)
+}
+
+// Ready returns a channel that holds a token when a [Buffered] subscription may have events to drain.
+// The token is set when an event is queued and when a Drain leaves some behind, so a loop that drains
+// once for each token misses nothing. In the other modes the channel is never ready.
+func (s *Subscription) Ready() <-chan struct{} {
+	if !s.valid() || s.mode != ModeBuffered {
+		return nil
+	}
+	s.bus.mu.Lock()
+	defer s.bus.mu.Unlock()
+	q := s.queue
+	if q.ready == nil {
+		q.ready = make(chan struct{}, 1)
+		q.remindLocked()
+	}
+	return q.ready
+}
+
+// Done returns a channel that is closed when the subscription has ended and no queued handler of its
+// own still runs. It does not wait for sync handlers, which belong to their publishers.
+func (s *Subscription) Done() <-chan struct{} {
+	if !s.valid() {
+		done := make(chan struct{})
+		close(done)
+		return done
+	}
+	s.bus.mu.Lock()
+	defer s.bus.mu.Unlock()
+	if s.done == nil {
+		s.done = make(chan struct{})
+		if s.ended {
+			close(s.done)
+		}
+	}
+	return s.done
+}
+
+// Err says why the subscription ended: [ErrQueueFull] if [Disconnect] cut it off, [ErrClosed] if the
+// bus closed, and otherwise nil. It is nil until Done is closed.
+func (s *Subscription) Err() error {
+	if !s.valid() {
+		return nil
+	}
+	s.bus.mu.Lock()
+	defer s.bus.mu.Unlock()
+	if !s.ended {
+		return nil
+	}
+	return s.reason
+}
+
+func (s *Subscription) sealedLocked() bool { return s.detachLocked == nil }
+
+// sealLocked closes the subscription's routes. The first reason stands.
+func (s *Subscription) sealLocked(reason error) {
+	if !s.sealedLocked() {
+		s.detachLocked()
+		s.detachLocked, s.reason = nil, reason
+		if s.queue != nil {
+			s.queue.offerRoomLocked()
+		}
+	}
+	s.endIfSettledLocked()
+}
+
+// spendLocked seals a Once subscription that has just been given its event.
+func (s *Subscription) spendLocked() {
+	s.owed = s.mode == ModeSync
+	s.sealLocked(nil)
+}
+
+// settleOnce follows the one call of a sync Once handler.
+func (s *Subscription) settleOnce() {
+	s.bus.mu.Lock()
+	defer s.bus.mu.Unlock()
+	s.owed = false
+	s.endIfSettledLocked()
+}
+
+func (s *Subscription) endIfSettledLocked() {
+	q := s.queue
+	if s.ended || !s.sealedLocked() || s.owed || q != nil && (q.drain != nil || q.backlog.Len() > 0) {
+		return
+	}
+	s.ended = true
+	s.unlistLocked()
+	if q != nil {
+		q.store.free()
+		delete(s.bus.buffered, s.id)
+	}
+	if s.done != nil {
+		close(s.done)
+	}
+}
+
+func (s *Subscription) unlistLocked() {
+	if !s.unlisted {
+		s.unlisted = true
+		s.bus.subscriptions.Left()
+	}
+}
