@@ -129,7 +129,8 @@ func (s *scope) tell(incidents []incident) {
 // logFailure leaves the payload out, as it may be large or private.
 func (b *Bus) logFailure(ctx context.Context, f *Failure) {
 	level, message := slog.LevelError, "eventbus: event failed"
-	switch f.Err { //nolint:errorlint // a handler's error that wraps one of these is still a failure
+	//nolint:errorlint // a handler's error that wraps one of these is still a failure
+	switch f.Err {
 	case ErrQueueFull, ErrClosed:
 		level, message = slog.LevelWarn, "eventbus: event dropped"
 	case ErrExpired:

@@ -124,6 +124,6 @@ func cancellationOf(ctx context.Context) context.Context {
 
 // Package context finds a context's cause by asking for a value under a key of its own. A context
 // that can be cancelled and has no values answers to that key alone.
-var cancellable, _ = context.WithCancel(background) //nolint:govet // it has no parent to leak into
+var cancellable, _ = context.WithCancel(background)
 
 func isCancelKey(key any) bool { return cancellable.Value(key) != nil }
