@@ -121,7 +121,7 @@ func TestAWrongCountIsCaught(t *testing.T) {
 
 func TestTargetsJudgeMedians(t *testing.T) {
 	r := result{name: "Case", samples: map[string]samples{
-		ours: {900, 100, 90}, bareLoop: {50}, channels: {140, 160}, "cskr": {2500}, "libp2p": {400},
+		ours: {900, 100, 90}, bareLoop: {50}, channels: {120, 180}, "cskr": {2500}, "libp2p": {400},
 	}}
 	r.format = formatTime
 	for want, target := range map[string]target{
@@ -136,7 +136,7 @@ func TestTargetsJudgeMedians(t *testing.T) {
 		r.targets = append(r.targets[:0], target)
 		var out bytes.Buffer
 		writeResults(&out, quick(), []result{r})
-		assert.Equal(t, "| Case | 100 ns ±202% | 50 ns | 150 ns |  | 2.5 µs |  |  | 400 ns | "+want+" |\n", out.String())
+		assert.Equal(t, "| Case | 100 ns ±202% | 50 ns | 150 ns ±10% |  | 2.5 µs |  |  | 400 ns | "+want+" |\n", out.String())
 	}
 }
 

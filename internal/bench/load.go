@@ -27,7 +27,7 @@ func newRig[P any](cfg *config, b bus[P], p payload[P], subscribers int) *rig[P]
 		subs:     make([]subscription, subscribers),
 	}
 	for i := range r.handlers {
-		r.handlers[i] = p.handler(&r.counters[i])
+		r.handlers[i] = p.handler(r.counters[i])
 	}
 	return r
 }

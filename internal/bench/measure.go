@@ -77,7 +77,12 @@ func (s samples) quantile(q float64) float64 {
 func (s samples) median() float64 { return s.quantile(0.5) }
 
 // spread is half the interquartile range, as a fraction of the median.
-func (s samples) spread() float64 { return (s.quantile(0.75) - s.quantile(0.25)) / 2 / s.median() }
+func (s samples) spread() float64 {
+	if s.median() == 0 {
+		return 0
+	}
+	return (s.quantile(0.75) - s.quantile(0.25)) / 2 / s.median()
+}
 
 // An operation does something n times over, and returns once all its effects have happened.
 type operation func(n int) error

@@ -8,6 +8,9 @@ import (
 	"strings"
 )
 
+// noisy is the spread from which a cell shows it.
+const noisy = 0.05
+
 // columns returns the names of the chosen contenders.
 func columns(cfg *config) []string {
 	var names []string
@@ -23,7 +26,7 @@ func writeResultsHeader(w io.Writer, cfg *config) {
 	names := columns(cfg)
 	fmt.Fprint(w, "\n## Against baselines and peers\n\n",
 		"A time is for one event to reach all its subscribers, or for one subscribe and one unsubscribe. ",
-		"± is half the interquartile range. An empty cell is a case that the contender cannot do.\n\n")
+		"± is half the interquartile range, where that is "+formatNumber(100*noisy)+"% or more. An empty cell is a case that the contender cannot do.\n\n")
 	writeRow(w, slices.Concat([]string{"Case"}, names, []string{"Ratio", "Target", "Met"})...)
 	fmt.Fprintf(w, "|---|%s---|---|---|\n", strings.Repeat("--:|", len(names)))
 }
@@ -35,8 +38,8 @@ func writeResults(w io.Writer, cfg *config, results []result) {
 			cell := ""
 			if median, ran := medians[name]; ran {
 				cell = r.format(median)
-				if name == ours && r.suffix == "" {
-					cell += fmt.Sprintf(" ±%.0f%%", 100*r.samples[name].spread())
+				if spread := r.samples[name].spread(); spread >= noisy {
+					cell += fmt.Sprintf(" ±%.0f%%", 100*spread)
 				}
 			}
 			cells = append(cells, cell)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -29,19 +30,19 @@ type large struct {
 // handlers are written for the concrete types, as a user's would be.
 type payload[P any] struct {
 	from    func(publisher int) P
-	handler func(*counter) eventbus.Handler[P]
+	handler func(counter) eventbus.Handler[P]
 }
 
 var (
 	smallPayload = payload[small]{
 		from: func(publisher int) small { return small{uint64(publisher), 1, 250, 7} },
-		handler: func(c *counter) eventbus.Handler[small] {
+		handler: func(c counter) eventbus.Handler[small] {
 			return func(_ context.Context, v small) error { c[v.publisher].add(v.amount); return nil }
 		},
 	}
 	largePayload = payload[large]{
 		from: func(publisher int) large { return large{small: smallPayload.from(publisher)} },
-		handler: func(c *counter) eventbus.Handler[large] {
+		handler: func(c counter) eventbus.Handler[large] {
 			return func(_ context.Context, v large) error { c[v.publisher].add(v.amount); return nil }
 		},
 	}
@@ -57,8 +58,10 @@ func newContext(request bool) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithValue(context.Background(), requestKey{}, "request"), time.Hour)
 }
 
-// A counter belongs to one subscriber, and has a lane for each publisher.
-type counter [maxPublishers]lane
+// A counter belongs to one subscriber, and has a lane for each publisher. It is
+// a slice because the nil check on a pointer to an array reads the first lane,
+// and so would share its cache line among publishers.
+type counter []lane
 
 // A lane counts one publisher's events at one subscriber. It is atomic, as some
 // contenders run a handler concurrently with itself, and padded, so that no two
@@ -88,12 +91,12 @@ type tally struct {
 
 // newTally returns a tally that gives up waiting once patience has passed, unless it is closed first.
 func newTally(subscribers int, patience time.Duration) *tally {
-	t := &tally{counters: make([]counter, subscribers), done: make(chan bool, 2)}
-	for i := range t.counters {
-		for p := range t.counters[i] {
-			t.counters[i][p].tally = t
-		}
+	t := &tally{done: make(chan bool, 2)}
+	lanes := make(counter, subscribers*maxPublishers)
+	for i := range lanes {
+		lanes[i].tally = t
 	}
+	t.counters = slices.Collect(slices.Chunk(lanes, maxPublishers))
 	// One timer for the whole turn keeps a select out of every round trip.
 	t.watchdog = time.AfterFunc(patience, func() { t.done <- false })
 	return t
