@@ -1,0 +1,215 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/eventbus/eventbus/internal/driver"
+)
+
+// singles spares Append the allocation of the slice that it gives the driver.
+var singles = sync.Pool{New: func() any { return new([1]driver.Entry) }}
+
+// Append stores v, as firmly as the engine can, and does not wait for any
+// group. An append that failed for want of an answer may have been stored all
+// the same: give events an ID, and it is safe to repeat.
+func (s *Stream[T]) Append(ctx context.Context, v T) (r Receipt, err error) {
+	if len(s.engine.hooks) > 0 {
+		receipts, err := s.AppendMessages(ctx, Message[T]{Value: v})
+		if err != nil {
+			return Receipt{}, err
+		}
+		return receipts[0], nil
+	}
+
+	single := singles.Get().(*[1]driver.Entry)
+	if err = checkContext(ctx); err == nil {
+		r.Partition, err = s.prepare(&single[0], v)
+	}
+	if err == nil {
+		_, err = s.write(ctx, r.Partition, single[:])
+	}
+	r.Offset, r.Duplicate = single[0].Offset, single[0].Duplicate
+	clear(single[:])
+	singles.Put(single)
+	if err != nil {
+		annotate(&err, s.name, "append")
+		return Receipt{}, err
+	}
+	return r, nil
+}
+
+// AppendMessages stores messages, keeping their order within each partition,
+// and returns a receipt for each. If any is invalid, none is stored.
+//
+// The batch is not atomic. With an error come the receipts of the first
+// messages, as far as all are confirmed; later ones may have been stored too.
+func (s *Stream[T]) AppendMessages(ctx context.Context, ms ...Message[T]) (receipts []Receipt, err error) {
+	defer annotate(&err, s.name, "append")
+	if err := checkContext(ctx); err != nil {
+		return nil, err
+	}
+	b := batch{make([]driver.Entry, len(ms)), make([]Receipt, len(ms))}
+	for i := range ms {
+		m, e := &ms[i], &b.entries[i]
+		e.Key, e.ID, e.Time, e.Headers = m.Key, m.ID, m.Time.Round(0), cloneMap(m.Headers)
+		if b.receipts[i].Partition, err = s.prepare(e, m.Value); err != nil {
+			if len(ms) > 1 {
+				err = fmt.Errorf("message %d: %w", i, err)
+			}
+			return nil, err
+		}
+	}
+	if len(s.engine.hooks) > 0 {
+		return s.writeObserved(ctx, b)
+	}
+	return s.writeBatch(ctx, b)
+}
+
+// prepare completes and checks the entry for v, and returns its partition.
+func (s *Stream[T]) prepare(e *driver.Entry, v T) (int, error) {
+	c := &s.config
+	if c.Validate != nil {
+		if err := c.Validate(v); err != nil {
+			return 0, invalid("%w", err)
+		}
+	}
+	if e.Key == "" && c.Key != nil {
+		e.Key = c.Key(v)
+	}
+	if e.ID == "" && c.ID != nil {
+		e.ID = c.ID(v)
+	}
+	if err := checkAttributes(e); err != nil {
+		return 0, err
+	}
+	if err := s.encode(e, v); err != nil {
+		return 0, err
+	}
+	return s.route(e.Key, e.ID)
+}
+
+func checkAttributes(e *driver.Entry) error {
+	switch {
+	case len(e.Key) > driver.MaxKey:
+		return checkSize("the key", len(e.Key), driver.MaxKey)
+	case len(e.ID) > driver.MaxKey:
+		return checkSize("the ID", len(e.ID), driver.MaxKey)
+	case !e.Time.IsZero() && (e.Time.UTC().Year() < 0 || e.Time.UTC().Year() > 9999):
+		return invalid("the time is not within the years 0 to 9999")
+	case e.Headers != nil:
+		return checkMap("the set of headers", e.Headers, driver.MaxHeaderSize)
+	}
+	return nil
+}
+
+// A batch is entries with their receipts, of which only Partition is set at first.
+type batch struct {
+	entries  []driver.Entry
+	receipts []Receipt
+}
+
+// writeObserved is writeBatch inside the Append hooks.
+func (s *store) writeObserved(ctx context.Context, b batch) (receipts []Receipt, err error) {
+	dones := make([]func(Receipt, error), len(b.entries))
+	for i := range b.entries {
+		e := &b.entries[i]
+		if e.Headers == nil {
+			e.Headers = map[string]string{}
+		}
+		dones[i] = s.engine.hooks.append(ctx, Envelope{s.name, e.Key, e.ID, e.Headers})
+		e.Headers = cloneMap(e.Headers)
+		err = firstError(err, checkAttributes(e))
+	}
+	if err == nil {
+		receipts, err = s.writeBatch(ctx, b)
+	}
+	for i, done := range dones {
+		if i < len(receipts) {
+			done(receipts[i], nil)
+		} else {
+			done(Receipt{}, err)
+		}
+	}
+	return receipts, err
+}
+
+// A run is the entries of a batch that one call to the driver appends.
+type run struct {
+	partition int
+	entries   []driver.Entry
+	indexes   []int // of each entry in the batch
+}
+
+// writeBatch returns the confirmed prefix of b.receipts.
+func (s *store) writeBatch(ctx context.Context, b batch) ([]Receipt, error) {
+	if s.engine.traits.Local {
+		// With no round trips to save, keeping to the caller's order means
+		// that nothing is stored beyond a failure.
+		for i := range b.entries {
+			if _, err := s.write(ctx, b.receipts[i].Partition, b.entries[i:i+1]); err != nil {
+				return b.receipts[:i], err
+			}
+			b.confirm(i, &b.entries[i])
+		}
+		return b.receipts, nil
+	}
+
+	runs := b.split(len(s.partitions))
+	var mu sync.Mutex
+	var failure error
+	confirmed := len(b.entries)
+	_ = s.engine.each(len(runs), func(i int) error {
+		r := runs[i]
+		n, err := s.write(ctx, r.partition, r.entries)
+		for j := range n {
+			b.confirm(r.indexes[j], &r.entries[j])
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		if n < len(r.indexes) && r.indexes[n] < confirmed {
+			confirmed, failure = r.indexes[n], err
+		}
+		return nil
+	})
+	return b.receipts[:confirmed], failure
+}
+
+func (b batch) confirm(i int, e *driver.Entry) {
+	b.receipts[i].Offset, b.receipts[i].Duplicate = e.Offset, e.Duplicate
+}
+
+// split returns a run for each partition that the batch has entries for.
+func (b batch) split(partitions int) (runs []run) {
+	indexes := make([][]int, partitions)
+	for i, r := range b.receipts {
+		indexes[r.Partition] = append(indexes[r.Partition], i)
+	}
+	sorted := make([]driver.Entry, 0, len(b.entries))
+	for p, own := range indexes {
+		if len(own) > 0 {
+			for _, i := range own {
+				sorted = append(sorted, b.entries[i])
+			}
+			runs = append(runs, run{p, sorted[len(sorted)-len(own):], own})
+		}
+	}
+	return runs
+}
+
+// write appends to one partition, making room as needed, and returns how many
+// of the entries are confirmed.
+func (s *store) write(ctx context.Context, p int, entries []driver.Entry) (confirmed int, err error) {
+	for {
+		n, err := s.partitions[p].Append(ctx, entries[confirmed:])
+		confirmed += n
+		if err == nil || !errors.Is(err, ErrFull) {
+			return confirmed, err
+		}
+		if err := s.makeRoom(ctx, p, len(entries)-confirmed); err != nil {
+			return confirmed, err
+		}
+	}
+}

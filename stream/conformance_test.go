@@ -1,0 +1,40 @@
+package stream_test
+
+import (
+	"log/slog"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/eventbus/eventbus/internal/driver"
+	"github.com/eventbus/eventbus/internal/faulty"
+	"github.com/eventbus/eventbus/internal/memory"
+	"github.com/eventbus/eventbus/internal/streamtest"
+	"github.com/eventbus/eventbus/stream"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+var quiet = stream.WithLogger(slog.New(slog.DiscardHandler))
+
+func TestMemoryConforms(t *testing.T) {
+	t.Parallel()
+	streamtest.Run(t, func(*testing.T) *stream.Engine { return stream.Memory(quiet) })
+}
+
+func TestMemoryDriverConforms(t *testing.T) {
+	t.Parallel()
+	streamtest.RunDriver(t, func(*testing.T) driver.Driver { return new(memory.Driver) })
+}
+
+// A slow link takes the paths that engines on a network take.
+func TestSharedRemoteStoreConforms(t *testing.T) {
+	t.Parallel()
+	store := new(memory.Driver)
+	streamtest.Run(t, func(*testing.T) *stream.Engine {
+		link := faulty.NewLink(store, 1)
+		link.Set(faulty.Faults{Delay: 200 * time.Microsecond})
+		return stream.NewEngine(link, quiet)
+	})
+}

@@ -1,0 +1,80 @@
+package stream
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+
+	"github.com/eventbus/eventbus"
+	"github.com/eventbus/eventbus/internal/driver"
+)
+
+// Test for these with [errors.Is]. The errors that wrap them name the stream,
+// the group and the cause.
+var (
+	// ErrClosed means that the engine is closed, or that the member has left.
+	ErrClosed = driver.ErrClosed
+	// ErrInvalid means a bad argument, an event that failed validation, or
+	// data that cannot be encoded or decoded.
+	ErrInvalid = errors.New("invalid")
+	// ErrFull means that a partition, or a group's store of dead letters, has no room.
+	ErrFull = driver.ErrFull
+	// ErrTooLarge means that a payload, key, ID, set of headers or metadata exceeds its limit.
+	ErrTooLarge = driver.ErrTooLarge
+	// ErrNotFound means that the stream or group does not exist. A handle to a
+	// deleted one keeps returning it, even after the name is used again.
+	ErrNotFound = driver.ErrNotFound
+	// ErrConfigMismatch means another partition count than the stream has, or
+	// a static member among dynamic ones or the reverse.
+	ErrConfigMismatch = errors.New("configuration mismatch")
+	// ErrNotOwner means that the member does not hold the partition, so its
+	// uncommitted records will be delivered again.
+	ErrNotOwner = errors.New("not the owner")
+	// ErrGroupActive means that the group has live members.
+	ErrGroupActive = errors.New("group has live members")
+)
+
+var errNilContext = invalid("nil context")
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", ErrInvalid, fmt.Errorf(format, args...))
+}
+
+// definite reports whether err is an answer, which asking again would not change.
+func definite(err error) bool {
+	for _, answer := range []error{ErrClosed, ErrInvalid, ErrFull, ErrTooLarge, ErrNotFound, ErrConfigMismatch, ErrNotOwner} {
+		if errors.Is(err, answer) {
+			return true
+		}
+	}
+	return false
+}
+
+// annotate says in a non-nil *err what was being done, and to which stream.
+func annotate(err *error, stream, op string) {
+	if *err != nil {
+		*err = fmt.Errorf("stream %.*q: %s: %w", driver.MaxName, stream, op, *err)
+	}
+}
+
+// Permanent marks err as a failure that another attempt would not mend: the
+// event becomes a dead letter at once. Permanent(nil) is nil.
+func Permanent(err error) error {
+	if err == nil {
+		return nil
+	}
+	return permanentError{err}
+}
+
+type permanentError struct{ error }
+
+func (e permanentError) Unwrap() error { return e.error }
+
+func isPermanent(err error) bool { return errors.As(err, new(permanentError)) }
+
+// catch, when deferred, turns a panic into *err.
+func catch(err *error) {
+	if v := recover(); v != nil {
+		*err = &eventbus.PanicError{Value: v, Stack: debug.Stack()}
+	}
+}

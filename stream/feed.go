@@ -1,0 +1,275 @@
+package stream
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/eventbus/eventbus/internal/driver"
+)
+
+// A feed buffers one lane's records for a [Member], from when they are read
+// until they are committed.
+type feed[T any] struct {
+	member  *Member[T]
+	lane    *lane
+	wanted  signal // a Poll found nothing here
+	settled signal // a record was committed or failed
+
+	// Guarded by member.mu.
+	queue  []pending[T]
+	polled int     // how many of the queue's first records have been handed out
+	head   cursor  // stands after everything that has been read
+	burial *burial // of the queue's first record
+}
+
+type pending[T any] struct {
+	record Record[T]
+	entry  driver.Entry
+	at     cursor // stands at this record
+}
+
+// A burial is a request from Fail to make a dead letter.
+type burial struct {
+	cause   error
+	outcome chan error
+}
+
+// report passes the first outcome to Fail.
+func (b *burial) report(err error) {
+	select {
+	case b.outcome <- err:
+	default:
+	}
+}
+
+// tend is a Member's work on a lane.
+func (m *Member[T]) tend(l *lane) (err error) {
+	f := &feed[T]{member: m, lane: l, wanted: newSignal(), settled: newSignal(), head: l.cursor()}
+	m.mu.Lock()
+	m.feeds = append(m.feeds, f)
+	m.wakeLocked()
+	m.mu.Unlock()
+	defer f.close()
+
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer l.revoke()
+	wg.Go(func() {
+		if err := f.fetch(); definite(err) {
+			l.session.abort(err)
+		}
+	})
+	for l.ctx.Err() == nil {
+		select {
+		case <-f.settled:
+			if err := f.bury(); definite(err) {
+				return err
+			}
+		case <-l.ctx.Done():
+		}
+	}
+	return f.awaitHandOver()
+}
+
+// awaitHandOver gives the member time to settle what it has polled.
+func (f *feed[T]) awaitHandOver() error {
+	m, s := f.member, f.lane.session
+	revoked := time.Now()
+	for s.open.Err() == nil {
+		if err := f.bury(); err != nil {
+			return err
+		}
+		m.mu.Lock()
+		settled := f.polled == 0 && f.burial == nil
+		ignored := time.Since(revoked) >= s.seat.Timeout && (m.polls > 0 || m.lastPoll.After(revoked))
+		m.mu.Unlock()
+		if settled || ignored {
+			break
+		}
+		select {
+		case <-f.settled:
+		case <-time.After(s.beat()):
+		case <-s.open.Done():
+		}
+	}
+	return nil
+}
+
+func (f *feed[T]) close() {
+	m := f.member
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.feeds = slices.DeleteFunc(m.feeds, func(other *feed[T]) bool { return other == f })
+	if f.burial != nil {
+		f.burial.report(firstError(context.Cause(f.lane.session.open), f.lane.errNotOwner()))
+	}
+}
+
+// fetch reads a batch whenever a Poll has run out.
+func (f *feed[T]) fetch() error {
+	l := f.lane
+	at := l.cursor()
+	r := l.reader()
+	defer r.Close()
+	for {
+		select {
+		case <-f.wanted:
+		case <-l.ctx.Done():
+			return nil
+		}
+		entries, err := l.session.store.next(l.ctx, r)
+		if err != nil {
+			return err
+		}
+		batch := make([]pending[T], 0, len(entries))
+		for i := range entries {
+			e := &entries[i]
+			l.reach(&at, e)
+			p := pending[T]{entry: *e, at: at}
+			keep, unfit := f.member.group.admit(&p.record, l.partition, e, &at)
+			if unfit != nil {
+				// The burial may have to wait, and what precedes it need not.
+				f.add(batch, at)
+				batch = batch[:0]
+				if err := l.bury(e, at, unfit, nil); err != nil {
+					return err
+				}
+			}
+			if keep {
+				batch = append(batch, p)
+				at.pass()
+			} else {
+				at.skip()
+			}
+		}
+		if skippedAll := f.add(batch, at); skippedAll {
+			if err := l.commit(); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// add queues a batch, and reports whether the queue is empty even so.
+func (f *feed[T]) add(batch []pending[T], head cursor) (empty bool) {
+	f.member.mu.Lock()
+	defer f.member.mu.Unlock()
+	f.queue, f.head = append(f.queue, batch...), head
+	select {
+	case <-f.wanted: // this batch answers it
+	default:
+	}
+	f.dropLocked(0)
+	return len(f.queue) == 0
+}
+
+// dropLocked removes the queue's first n records, and moves the lane to what follows.
+func (f *feed[T]) dropLocked(n int) {
+	clear(f.queue[:n])
+	f.queue, f.polled = f.queue[n:], max(0, f.polled-n)
+	if len(f.queue) > 0 {
+		f.lane.set(&f.queue[0].at)
+	} else {
+		f.lane.set(&f.head)
+	}
+	f.member.wakeLocked()
+}
+
+// takeLocked appends the records that are ready, until there are limit. If a
+// retry is not yet due, it returns the time that is left.
+func (f *feed[T]) takeLocked(records []Record[T], limit int) ([]Record[T], time.Duration) {
+	switch {
+	case f.lane.ctx.Err() != nil || f.burial != nil:
+		return records, 0
+	case f.polled == len(f.queue):
+		if f.polled < f.lane.session.store.settings.MaxEvents {
+			f.wanted.raise()
+		}
+		return records, 0
+	}
+	if pause := f.queue[f.polled].at.pause(); pause > 0 {
+		return records, pause
+	}
+	n := min(len(f.queue)-f.polled, limit-len(records))
+	records = slices.Grow(records, n)
+	for i := range n {
+		p := &f.queue[f.polled+i]
+		p.record.Attempt, p.record.Headers = p.at.attempt(), cloneMap(p.entry.Headers)
+		records = append(records, p.record)
+	}
+	f.polled += n
+	return records, 0
+}
+
+// indexLocked returns the place in the queue of the first record at or after offset.
+func (f *feed[T]) indexLocked(offset uint64) (i int, found bool) {
+	return slices.BinarySearchFunc(f.queue, offset, func(p pending[T], offset uint64) int {
+		return cmp.Compare(p.entry.Offset, offset)
+	})
+}
+
+func (f *feed[T]) errNotPolled(offset uint64) error {
+	return invalid("offset %d of partition %d is not among the records polled", offset, f.lane.partition)
+}
+
+func (f *feed[T]) commitLocked(offset uint64) error {
+	if offset < f.lane.cursor().Next {
+		return nil
+	}
+	i, found := f.indexLocked(offset)
+	if i >= f.polled {
+		return f.errNotPolled(offset)
+	}
+	if found {
+		i++
+	}
+	f.dropLocked(i)
+	f.settled.raise()
+	return nil
+}
+
+// failLocked winds the feed back to offset. If that was the record's last
+// attempt, it returns the burial to wait for.
+func (f *feed[T]) failLocked(offset uint64, cause error) (*burial, error) {
+	i, found := f.indexLocked(offset)
+	switch {
+	case found && f.polled == 0 && f.burial == nil && f.queue[i].at.Failures > 0:
+		return nil, nil // a repeat, after a Fail that could not be saved
+	case !found || i >= f.polled:
+		return nil, f.errNotPolled(offset)
+	}
+	if !f.queue[i].at.fail(&f.lane.session.policy, cause) {
+		f.burial = &burial{cause, make(chan error, 1)}
+	}
+	f.dropLocked(i)
+	f.polled = 0
+	f.settled.raise()
+	return f.burial, nil
+}
+
+// bury carries out the burial that Fail has asked for, if any.
+func (f *feed[T]) bury() error {
+	m := f.member
+	m.mu.Lock()
+	b := f.burial
+	if b == nil {
+		m.mu.Unlock()
+		return nil
+	}
+	p := f.queue[0]
+	m.mu.Unlock()
+
+	if err := f.lane.bury(&p.entry, p.at, b.cause, b.report); err != nil {
+		return err
+	}
+	m.mu.Lock()
+	f.burial = nil
+	f.dropLocked(1)
+	m.mu.Unlock()
+	err := f.lane.commit()
+	b.report(err)
+	return err
+}

@@ -1,0 +1,316 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+)
+
+// A Member takes records from a group by polling, for callers that cannot be
+// a handler: those that work in batches, or on behalf of a remote client.
+//
+// A member is alive while one of its methods is running, and for the session
+// timeout after that. Then it loses its partitions and holds no resources,
+// until a Poll makes it join again. To stay alive through long work, call
+// Commit with no positions.
+//
+// A partition that is to move waits until its polled records are committed or
+// failed. If the member polls on instead, it moves after the session timeout.
+type Member[T any] struct {
+	group   *Group[T]
+	seat    seat
+	joining gate
+
+	mu       sync.Mutex
+	session  *session
+	feeds    []*feed[T]    // in the order that Poll visits them
+	changed  chan struct{} // closed when Poll should look again; nil unless one waits
+	calls    int           // running now
+	polls    int           // running now
+	lastCall time.Time     // when one last returned
+	lastPoll time.Time
+	silence  *time.Timer
+	left     bool
+}
+
+var errLeft = fmt.Errorf("%w: the member has left", ErrClosed)
+
+// Join adds a member to the group. The context bounds this call only.
+func (g *Group[T]) Join(ctx context.Context, opts ...MemberOption) (_ *Member[T], err error) {
+	defer g.annotate(&err, "join")
+	seat, err := g.newSeat(opts)
+	if err := firstError(checkContext(ctx), err); err != nil {
+		return nil, err
+	}
+	m := &Member[T]{group: g, seat: seat, joining: newGate()}
+	defer m.call()()
+	if _, err := m.join(ctx); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+// ID returns the name that the member has in [GroupStats].
+func (m *Member[T]) ID() string { return m.seat.Member }
+
+// call keeps the member alive until the function it returns is called.
+func (m *Member[T]) call() (done func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.calls++
+	return func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.calls--
+		m.lastCall = time.Now()
+		switch {
+		case m.session == nil || m.left:
+		case m.silence == nil:
+			m.silence = time.AfterFunc(m.seat.Timeout, m.expire)
+		default:
+			m.silence.Reset(m.seat.Timeout)
+		}
+	}
+}
+
+func (m *Member[T]) expire() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.calls == 0 && time.Since(m.lastCall) >= m.seat.Timeout {
+		m.session.stop(errEvicted)
+	}
+}
+
+// join returns the member's session, starting one if the last was evicted.
+func (m *Member[T]) join(ctx context.Context) (*session, error) {
+	if err := m.joining.enter(ctx); err != nil {
+		return nil, err
+	}
+	defer m.joining.exit()
+	m.mu.Lock()
+	s, left := m.session, m.left
+	m.mu.Unlock()
+	if left {
+		return nil, errLeft
+	}
+	if s != nil {
+		if err := context.Cause(s.open); !errors.Is(err, ErrNotOwner) {
+			return s, err
+		}
+		if err := s.wait(ctx); err != nil {
+			return nil, err
+		}
+	}
+
+	s, err := m.group.join(ctx, context.Background(), m.seat, m.tend)
+	if err != nil {
+		return nil, err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.session = s; m.left {
+		s.stop(errLeft)
+	}
+	return s, nil
+}
+
+func (s *session) wait(ctx context.Context) error {
+	select {
+	case <-s.done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Poll waits for at least one record, and returns at most limit. Each partition
+// carries on after the last record polled, whether or not that is committed,
+// until as many are uncommitted as the partition can hold.
+func (m *Member[T]) Poll(ctx context.Context, limit int) (_ []Record[T], err error) {
+	defer m.group.annotate(&err, "poll")
+	if limit < 1 {
+		return nil, invalid("the limit is %d, and must be at least 1", limit)
+	}
+	if err := checkContext(ctx); err != nil {
+		return nil, err
+	}
+	defer m.call()()
+	m.notePoll(+1)
+	defer m.notePoll(-1)
+	for {
+		s, err := m.join(ctx)
+		if err != nil {
+			return nil, err
+		}
+		records, changed, pause := m.take(limit)
+		if len(records) > 0 {
+			return records, nil
+		}
+		var retry <-chan time.Time
+		if pause > 0 {
+			retry = time.After(pause)
+		}
+		select {
+		case <-changed:
+		case <-retry:
+		case <-s.open.Done():
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (m *Member[T]) notePoll(n int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.polls += n
+	if n > 0 {
+		m.lastPoll = time.Now()
+	}
+}
+
+// take returns the records that are ready. If there are none, it says when to
+// look again: on a change, or after the shortest pause before a retry.
+func (m *Member[T]) take(limit int) (records []Record[T], changed <-chan struct{}, pause time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	visited := 0
+	for ; visited < len(m.feeds) && len(records) < limit; visited++ {
+		var wait time.Duration
+		if records, wait = m.feeds[visited].takeLocked(records, limit); wait > 0 && (pause == 0 || wait < pause) {
+			pause = wait
+		}
+	}
+	// A busy partition must not starve those behind it.
+	if visited < len(m.feeds) {
+		m.feeds = slices.Concat(m.feeds[visited:], m.feeds[:visited])
+	}
+	if len(records) == 0 && m.changed == nil {
+		m.changed = make(chan struct{})
+	}
+	return records, m.changed, pause
+}
+
+func (m *Member[T]) wakeLocked() {
+	if m.changed != nil {
+		close(m.changed)
+		m.changed = nil
+	}
+}
+
+// errLocked says why the member cannot settle records, if it cannot.
+func (m *Member[T]) errLocked() error {
+	if m.left {
+		return fmt.Errorf("%w: %w", ErrNotOwner, errLeft)
+	}
+	return context.Cause(m.session.open)
+}
+
+func (m *Member[T]) feedLocked(partition int) (*feed[T], error) {
+	if err := firstError(m.group.store.checkPartition(partition), m.errLocked()); err != nil {
+		return nil, err
+	}
+	for _, f := range m.feeds {
+		if f.lane.partition == partition && f.lane.session == m.session {
+			return f, nil
+		}
+	}
+	return nil, fmt.Errorf("%w: the member does not hold partition %d", ErrNotOwner, partition)
+}
+
+// Commit marks the polled records at the positions as handled, along with all
+// before them in their partitions. Committing a record again does nothing; one
+// that has not been polled is [ErrInvalid]. An error for one partition, such as
+// [ErrNotOwner], does not keep the others from being committed.
+func (m *Member[T]) Commit(ctx context.Context, through ...Position) (err error) {
+	defer m.group.annotate(&err, "commit")
+	if err := checkContext(ctx); err != nil {
+		return err
+	}
+	defer m.call()()
+
+	var lanes []*lane
+	m.mu.Lock()
+	refusal := m.errLocked()
+	for _, p := range through {
+		f, err := m.feedLocked(p.Partition)
+		if err == nil {
+			err = f.commitLocked(p.Offset)
+		}
+		if err == nil && !slices.Contains(lanes, f.lane) {
+			lanes = append(lanes, f.lane)
+		}
+		refusal = firstError(refusal, err)
+	}
+	m.mu.Unlock()
+
+	errs := make([]error, len(lanes))
+	_ = m.group.store.engine.each(len(lanes), func(i int) error {
+		errs[i] = lanes[i].saveOrAbort(ctx)
+		return nil
+	})
+	return firstError(refusal, firstError(errs...))
+}
+
+// Fail reports that the polled record at p failed, and commits those before it
+// in its partition. Drop the records that were polled after it from the same
+// partition: they come again, behind its retry.
+//
+// After the last attempt, or with a [Permanent] cause, the record becomes a
+// dead letter. If the group has no room for one, Fail returns [ErrFull], and
+// the partition carries on by itself once there is.
+func (m *Member[T]) Fail(ctx context.Context, p Position, cause error) (err error) {
+	defer m.group.annotate(&err, "fail")
+	if cause == nil {
+		return invalid("nil cause")
+	}
+	if err := checkContext(ctx); err != nil {
+		return err
+	}
+	defer m.call()()
+
+	var b *burial
+	m.mu.Lock()
+	f, err := m.feedLocked(p.Partition)
+	if err == nil {
+		b, err = f.failLocked(p.Offset, cause)
+	}
+	m.mu.Unlock()
+	switch {
+	case err != nil:
+		return err
+	case b == nil:
+		return f.lane.saveOrAbort(ctx)
+	}
+	select {
+	case err := <-b.outcome:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Leave hands the member's partitions to the others. Records that it has polled
+// and not committed are delivered again. Leave may be repeated; if its context
+// ends first, the member still leaves.
+func (m *Member[T]) Leave(ctx context.Context) (err error) {
+	defer m.group.annotate(&err, "leave")
+	if ctx == nil {
+		return errNilContext
+	}
+	m.mu.Lock()
+	s := m.session
+	m.left = true
+	if m.silence != nil {
+		m.silence.Stop()
+	}
+	m.mu.Unlock()
+
+	s.stop(errLeft)
+	if err := s.wait(ctx); err != nil || definite(s.leaveErr) {
+		return err // nil if there was nothing left to leave
+	}
+	return s.leaveErr
+}

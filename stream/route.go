@@ -1,0 +1,64 @@
+package stream
+
+import (
+	"cmp"
+	"sync/atomic"
+)
+
+// ByKey returns the partition for a key. It agrees with Kafka's default
+// partitioner, and will never change: stored streams depend on it.
+// Partitions must be positive.
+func ByKey(key string, partitions int) int {
+	return int((murmur2(key) & 0x7fffffff) % uint32(partitions))
+}
+
+// RoundRobin returns a router that ignores keys and takes the partitions in
+// turn. It gives up order by key, and a repeated ID is caught only if it lands
+// on the same partition.
+func RoundRobin() func(key string, partitions int) int {
+	var turns atomic.Uint64
+	return func(_ string, partitions int) int {
+		return int((turns.Add(1) - 1) % uint64(partitions))
+	}
+}
+
+// WithRouter returns a handle to the same stream that has router as its
+// [Config.Router]. It is cheap enough to call for each append.
+func (s *Stream[T]) WithRouter(router func(key string, partitions int) int) *Stream[T] {
+	routed := *s
+	routed.config.Router = router
+	return &routed
+}
+
+func (s *Stream[T]) route(key, id string) (int, error) {
+	n := len(s.partitions)
+	if s.config.Router != nil {
+		p := s.config.Router(key, n)
+		if p < 0 || p >= n {
+			return 0, invalid("the router chose partition %d of %d", p, n)
+		}
+		return p, nil
+	}
+	if by := cmp.Or(key, id); by != "" {
+		return ByKey(by, n), nil
+	}
+	return s.inTurn("", n), nil
+}
+
+// murmur2 is the 32-bit MurmurHash2, with Kafka's seed.
+func murmur2(s string) uint32 {
+	const seed, m = 0x9747b28c, 0x5bd1e995
+	h := seed ^ uint32(len(s))
+	for ; len(s) >= 4; s = s[4:] {
+		k := (uint32(s[0]) | uint32(s[1])<<8 | uint32(s[2])<<16 | uint32(s[3])<<24) * m
+		h = h*m ^ (k^k>>24)*m
+	}
+	if len(s) > 0 {
+		for i := range len(s) {
+			h ^= uint32(s[i]) << (8 * i)
+		}
+		h *= m
+	}
+	h = (h ^ h>>13) * m
+	return h ^ h>>15
+}

@@ -1,0 +1,286 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A MemberOption configures a member of a group.
+type MemberOption func(*memberOptions)
+
+type memberOptions struct {
+	static     bool
+	partitions []int
+}
+
+// Assign makes a member static: it takes the given partitions and no others.
+// Of several members that name a partition, one holds it and the rest stand by.
+// A group's members are all static or all dynamic; one of the other kind gets
+// [ErrConfigMismatch].
+func Assign(partitions ...int) MemberOption {
+	partitions = slices.Clone(partitions)
+	return func(o *memberOptions) { o.static, o.partitions = true, append(o.partitions, partitions...) }
+}
+
+// newSeat returns the seat of a new member, which lacks only a lease.
+func (g *group) newSeat(opts []MemberOption) (s seat, err error) {
+	var o memberOptions
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&o)
+		}
+	}
+	s = seat{Member: newToken(), Timeout: g.policy.SessionTimeout}
+	if o.static {
+		s.Static, err = g.store.selectPartitions(o.partitions)
+	}
+	return s, err
+}
+
+// A session is a member's time in the roster, from joining until it leaves or
+// is evicted. It runs a lane for each partition that it is granted.
+type session struct {
+	*group
+	seat seat
+	work func(*lane) error // returns once the lane's context has ended
+
+	// A session ends in two steps. When open ends, lanes start nothing new.
+	// When life ends, what they are still doing is cancelled.
+	open, life context.Context
+	stop, kill context.CancelCauseFunc
+
+	leaseRevision uint64                 // keepAlive's own
+	followers     atomic.Pointer[[]seat] // whom patrol watches
+	lanes         map[int]*lane          // supervise's own
+	laneEnded     signal
+
+	done     chan struct{}
+	leaveErr error // set before done is closed
+}
+
+// join starts a session that lasts until parent ends, or it is stopped. Ctx
+// bounds only the joining.
+func (g *group) join(ctx, parent context.Context, seat seat, work func(*lane) error) (*session, error) {
+	seat.Lease = newToken()
+	s := &session{group: g, seat: seat, work: work, lanes: map[int]*lane{}, laneEnded: newSignal(), done: make(chan struct{})}
+	s.open, s.stop = context.WithCancelCause(parent)
+	s.life, s.kill = context.WithCancelCause(context.WithoutCancel(parent))
+	if err := g.store.engine.register(s); err != nil {
+		s.abort(err)
+		return nil, err
+	}
+
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.open, cancel)()
+	var helpers sync.WaitGroup
+	began := time.Now()
+	err := s.renew(ctx)
+	if err == nil {
+		helpers.Go(func() { s.keepAlive(began) })
+		err = s.takeSeat(ctx)
+	}
+	if err != nil {
+		if s.open.Err() != nil {
+			err = context.Cause(s.open)
+		}
+		s.abort(err)
+		// The seat may have been taken all the same, but a caller whose
+		// context has ended is not kept waiting long while it is given up.
+		go s.finish(&helpers)
+		select {
+		case <-s.done:
+		case <-time.After(lastWait):
+		}
+		return nil, err
+	}
+
+	helpers.Go(s.patrol)
+	go func() {
+		s.supervise()
+		s.finish(&helpers)
+	}()
+	return s, nil
+}
+
+var errMoving = errors.New("the group is being moved")
+
+func (s *session) takeSeat(ctx context.Context) error {
+	// Seats that are known to be dead need not be waited out.
+	stale := func(other seat) bool {
+		_, dead := s.store.engine.fate(other.Lease)
+		return dead || other.Member == s.seat.Member && other.Lease != s.seat.Lease
+	}
+	otherKind := func(other seat) bool { return (other.Static == nil) != (s.seat.Static == nil) }
+	mismatch := fmt.Errorf("%w: a group's members are all static or all dynamic", ErrConfigMismatch)
+	for {
+		var replaced []seat
+		r, err := s.changeWithout(ctx, otherKind, mismatch, func(r *roster) error {
+			if r.Move != nil {
+				return errMoving
+			}
+			for _, other := range slices.Clone(r.Seats) {
+				if stale(other) {
+					r.unseat(other.Lease)
+					replaced = append(replaced, other)
+				}
+			}
+			if r.find(s.seat.Lease) < 0 {
+				r.Seats = append(r.Seats, s.seat)
+			}
+			return nil
+		})
+		if errors.Is(err, errMoving) {
+			if err = s.finishMove(ctx, r); err == nil {
+				continue
+			}
+		}
+		if err != nil {
+			return err
+		}
+		return s.store.engine.each(len(replaced), func(i int) error {
+			return erase(ctx, s.store.table, s.id.leaseKey(replaced[i].Lease))
+		})
+	}
+}
+
+// abort ends the session without waiting for handlers.
+func (s *session) abort(cause error) {
+	s.stop(cause)
+	s.kill(cause)
+}
+
+// supervise keeps the lanes in step with the roster, until the session has
+// stopped and they have all ended, or it is aborted.
+func (s *session) supervise() {
+	var overdue sync.WaitGroup
+	defer overdue.Wait()
+	overdue.Go(func() {
+		<-s.open.Done()
+		s.laneEnded.raise()
+		_ = sleep(s.life, s.seat.Timeout)
+		s.kill(context.Cause(s.open))
+	})
+
+	s.abort(s.store.persist(s.life, func() error {
+		for {
+			leaving := s.open.Err() != nil
+			revision, err := s.reconcile(leaving)
+			if err != nil || leaving && len(s.lanes) == 0 {
+				return err
+			}
+			if err := s.awaitChange(revision); err != nil {
+				return err
+			}
+		}
+	}))
+}
+
+// reconcile hands back the partitions whose lanes have ended, and then starts
+// and stops lanes as the roster says. It returns the roster's revision.
+func (s *session) reconcile(leaving bool) (uint64, error) {
+	me := s.seat.Lease
+	var ended []*lane
+	for _, l := range s.lanes {
+		if l.ended() {
+			ended = append(ended, l)
+		}
+	}
+	r, revision, err := s.change(s.life, func(r *roster) error {
+		i := r.find(me)
+		if i < 0 {
+			return errEvicted
+		}
+		r.Seats[i].Leaving = leaving
+		for _, l := range ended {
+			if g := &r.Grants[l.partition]; g.Epoch == l.epoch {
+				g.Holder = ""
+			}
+		}
+		for p := range r.Grants {
+			if g := &r.Grants[p]; g.Holder == me && s.lanes[p] == nil && (leaving || g.Target != me) {
+				g.Holder = ""
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
+
+	followers := r.followers(r.find(me))
+	s.followers.Store(&followers)
+	for _, l := range ended {
+		delete(s.lanes, l.partition)
+	}
+	for p, g := range r.Grants {
+		if s.lanes[p] == nil && g.Holder == me {
+			s.lanes[p] = s.startLane(p, g.Epoch)
+		}
+		if l := s.lanes[p]; l != nil && g.Target != me {
+			l.revoke()
+		}
+	}
+	return revision, nil
+}
+
+// awaitChange returns when the roster has left the revision, a lane has ended
+// or the session has been stopped.
+func (s *session) awaitChange(revision uint64) error {
+	ctx, cancel := context.WithCancel(s.life)
+	defer cancel()
+	changed := make(chan error, 1)
+	go func() { changed <- s.store.table.Wait(ctx, s.key, revision) }()
+	select {
+	case err := <-changed:
+		return err
+	case <-s.laneEnded:
+		cancel()
+		<-changed
+		return nil
+	}
+}
+
+// lastWait is how long cancelled work gets to wind up before it is left behind.
+const lastWait = 100 * time.Millisecond
+
+// finish gives up the seat of a session whose life has ended.
+func (s *session) finish(helpers *sync.WaitGroup) {
+	defer close(s.done)
+	defer s.store.engine.unregister(s)
+	helpers.Wait()
+
+	patience, cancel := context.WithTimeout(context.Background(), lastWait)
+	defer cancel()
+	for _, l := range s.lanes {
+		select {
+		case <-l.done:
+		case <-patience.Done():
+			if !l.ended() {
+				s.log().Warn("a handler outlasted its member; its event will be delivered again", "partition", l.partition)
+			}
+		}
+	}
+
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.life), s.seat.Timeout)
+	defer cancel()
+	s.leaveErr = s.store.persist(ctx, func() error {
+		for _, l := range s.lanes {
+			if err := l.save(ctx); err != nil && !errors.Is(err, ErrNotOwner) {
+				return err
+			}
+		}
+		if err := s.unseat(ctx, s.seat.Lease); err != nil && !errors.Is(err, errDeleting) {
+			return err
+		}
+		return erase(ctx, s.store.table, s.id.leaseKey(s.seat.Lease))
+	})
+	if s.leaveErr != nil && !definite(s.leaveErr) {
+		s.log().Warn("a member could not leave; the group will wait for its session to expire", "error", s.leaveErr)
+	}
+}

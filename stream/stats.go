@@ -1,0 +1,145 @@
+package stream
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/eventbus/eventbus/internal/driver"
+)
+
+// Stats describe a stream. They are gathered piece by piece while it runs, and
+// count what has been committed.
+type Stats struct {
+	Name string
+	Settings
+	Bounds []Bounds     // by partition
+	Groups []GroupStats // sorted by name
+}
+
+// Bounds say that a partition holds the offsets from First up to, but not
+// including, Next.
+type Bounds struct{ First, Next uint64 }
+
+// GroupStats describe a group.
+type GroupStats struct {
+	Name string
+	GroupSettings
+	// Members lists IDs in order of joining. A member whose process has died
+	// stays listed until another member, a Seek or a Delete finds it silent.
+	Members     []string
+	Positions   []GroupPosition // by partition
+	Lag, Lost   uint64          // over all partitions
+	DeadLetters int
+}
+
+// A GroupPosition is where a group stands in one partition.
+type GroupPosition struct {
+	// Position is the first that the group has not handled.
+	Position
+	// Owner is the member that holds the partition, if any does.
+	Owner string
+	// Lag counts the events that are held and not yet handled.
+	Lag uint64
+	// Lost counts the events that were ever removed before the group read them.
+	Lost uint64
+	// Attempts counts the failed attempts at the event at Position.
+	Attempts int
+	// Blocked means that the partition is waiting for room for a dead letter.
+	Blocked bool
+}
+
+// Stats describes the named stream, whatever its type, and changes nothing.
+func (e *Engine) Stats(ctx context.Context, name string) (_ Stats, err error) {
+	defer annotate(&err, name, "stats")
+	if err := checkName(ctx, name); err != nil {
+		return Stats{}, err
+	}
+	stored, err := e.driver.Open(ctx, name)
+	if err != nil {
+		return Stats{}, err
+	}
+	return e.stats(ctx, name, stored)
+}
+
+// Stats describes the stream and its groups.
+func (s *Stream[T]) Stats(ctx context.Context) (_ Stats, err error) {
+	defer annotate(&err, s.name, "stats")
+	if err := checkContext(ctx); err != nil {
+		return Stats{}, err
+	}
+	return s.engine.stats(ctx, s.name, s.stored)
+}
+
+func (e *Engine) stats(ctx context.Context, name string, stored driver.Stream) (Stats, error) {
+	s, err := newStore(ctx, e, name, stored)
+	if err != nil {
+		return Stats{}, err
+	}
+	stats := Stats{Name: name, Settings: publicSettings(s.settings), Bounds: make([]Bounds, len(s.partitions))}
+
+	// Bounds come first: a cursor read before them could seem to have lost
+	// events that it has handled since.
+	err = e.each(len(s.partitions), func(p int) error {
+		b, err := s.partitions[p].Bounds(ctx)
+		stats.Bounds[p] = Bounds(b)
+		return err
+	})
+	if err != nil {
+		return Stats{}, err
+	}
+	keys, err := s.table.Keys(ctx, rosterPrefix)
+	if err != nil {
+		return Stats{}, err
+	}
+	for _, key := range keys {
+		r, revision, err := load[roster](ctx, s.table, key)
+		if err == nil && revision != 0 && !r.Deleting {
+			var g GroupStats
+			g, err = s.groupStats(ctx, &r, stats.Bounds)
+			stats.Groups = append(stats.Groups, g)
+		}
+		if err != nil {
+			return Stats{}, err
+		}
+	}
+	slices.SortFunc(stats.Groups, func(a, b GroupStats) int { return cmp.Compare(a.Name, b.Name) })
+	return stats, nil
+}
+
+func (s *store) groupStats(ctx context.Context, r *roster, bounds []Bounds) (GroupStats, error) {
+	g := GroupStats{Name: string(r.Name), GroupSettings: r.Policy.public(), Positions: make([]GroupPosition, len(bounds))}
+	members := map[string]string{}
+	for _, seat := range r.Seats {
+		if _, dead := s.engine.fate(seat.Lease); !dead {
+			members[seat.Lease] = seat.Member
+			g.Members = append(g.Members, seat.Member)
+		}
+	}
+	err := s.engine.each(len(bounds), func(p int) error {
+		c, _, err := load[cursor](ctx, s.table, r.ID.cursorKey(p))
+		if r.Move != nil && c.Epoch < r.Move.Epoch {
+			c = cursor{Next: r.Move.To[p].Offset, Lost: c.Lost}
+		}
+		held := max(c.Next, bounds[p].First)
+		g.Positions[p] = GroupPosition{
+			Position: Position{p, c.Next},
+			Owner:    members[r.Grants[p].Holder],
+			Lag:      max(bounds[p].Next, held) - held,
+			Lost:     c.Lost + held - c.Next,
+			Attempts: int(c.Failures),
+			Blocked:  c.Blocked,
+		}
+		return err
+	})
+	if err != nil {
+		return g, err
+	}
+	for _, p := range g.Positions {
+		g.Lag += p.Lag
+		g.Lost += p.Lost
+	}
+	list, err := s.table.Get(ctx, r.ID.lettersKey())
+	g.DeadLetters = letterList(list.Data).len()
+	return g, err
+}

@@ -1,0 +1,173 @@
+package stream
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"reflect"
+	"time"
+
+	"github.com/eventbus/eventbus/internal/driver"
+)
+
+// A Message is an event with its attributes, all of which are optional.
+type Message[T any] struct {
+	// Key picks the partition, so that events with one key stay in order.
+	Key string
+	// ID makes the append safe to repeat: within the dedupe window, and while
+	// the first copy is held, a partition stores an ID once.
+	ID string
+	// Time is when the event happened. It defaults to when it was stored.
+	Time    time.Time
+	Headers map[string]string
+	Value   T
+}
+
+// A Position is the place of an event in a stream. Offsets start at 0.
+type Position struct {
+	Partition int
+	Offset    uint64
+}
+
+// A Receipt says where an event is stored.
+type Receipt struct {
+	Position
+	// Duplicate means that the ID was known, and Position is the first copy's.
+	Duplicate bool
+}
+
+// A Record is a message as it is read.
+type Record[T any] struct {
+	Message[T]
+	Position
+	// Attempt counts a group's tries at this record, from 1. It is 0 in [Stream.Read].
+	Attempt int
+	// Lost is how many events of this partition were removed unread since the
+	// previous record that the reader or group was given.
+	Lost uint64
+}
+
+// A Stream is a handle to a partitioned log of T.
+type Stream[T any] struct {
+	*store
+	config  Config[T]
+	encodes bool
+}
+
+// A store is the part of a [Stream] that does not depend on its type.
+type store struct {
+	engine     *Engine
+	name       string
+	stored     driver.Stream
+	table      driver.Table
+	settings   driver.Settings // as they were when the stream was opened
+	partitions []partition
+	inTurn     func(string, int) int
+}
+
+type partition struct {
+	driver.Log
+	trimming gate
+}
+
+// Open creates the named stream, or opens it if it exists. A name is any text
+// that is not blank, up to 255 bytes.
+//
+// An engine that encodes returns [ErrInvalid] if T has no Codec and would not
+// survive JSON. Lowering MaxEvents below the number of unread events in a
+// partition is [ErrFull], unless OnFull is [DropOldest].
+func Open[T any](ctx context.Context, e *Engine, name string, c Config[T]) (_ *Stream[T], err error) {
+	defer annotate(&err, name, "open")
+	if e == nil {
+		return nil, invalid("nil engine")
+	}
+	if err := firstError(checkName(ctx, name), c.check()); err != nil {
+		return nil, err
+	}
+	s := &Stream[T]{config: c, encodes: c.Codec != nil || !e.traits.Local}
+	if c.Codec == nil {
+		s.config.Codec = jsonCodec[T]{}
+		if err := checkJSON(reflect.TypeFor[T]()); err != nil && s.encodes {
+			return nil, err
+		}
+	}
+
+	var stored driver.Stream
+	if c.MustExist {
+		stored, err = e.driver.Open(ctx, name)
+	} else {
+		stored, err = e.driver.Create(ctx, name, c.initial(e.traits))
+	}
+	if err != nil {
+		return nil, err
+	}
+	if s.store, err = newStore(ctx, e, name, stored); err != nil {
+		return nil, err
+	}
+	if err := e.each(len(s.partitions), func(p int) error { return s.mend(ctx, p) }); err != nil {
+		return nil, err
+	}
+	if err := s.configure(ctx, c.over(s.settings)); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func newStore(ctx context.Context, e *Engine, name string, stored driver.Stream) (*store, error) {
+	settings, err := stored.Settings(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s := &store{engine: e, name: name, stored: stored, table: stored.Table(), settings: settings, inTurn: RoundRobin()}
+	for p := range settings.Partitions {
+		s.partitions = append(s.partitions, partition{stored.Log(p), newGate()})
+	}
+	return s, nil
+}
+
+// configure stores the settings if they differ from the stored ones.
+func (s *store) configure(ctx context.Context, want driver.Settings) error {
+	if want.Partitions != s.settings.Partitions {
+		return fmt.Errorf("%w: the stream has %d partitions, not %d", ErrConfigMismatch, s.settings.Partitions, want.Partitions)
+	}
+	if reflect.DeepEqual(want, s.settings) {
+		return nil
+	}
+	if want.MaxEvents < s.settings.MaxEvents && want.OnFull != driver.DropOldest {
+		if err := s.shrink(ctx, uint64(want.MaxEvents)); err != nil {
+			return err
+		}
+	}
+	s.settings = want
+	return s.stored.Configure(ctx, want)
+}
+
+// Name returns the stream's name.
+func (s *Stream[T]) Name() string { return s.name }
+
+// Settings returns what was stored with the stream when [Open] returned.
+func (s *Stream[T]) Settings() Settings { return publicSettings(s.settings) }
+
+func (s *store) checkPartition(p int) error {
+	if p < 0 || p >= len(s.partitions) {
+		return invalid("there is no partition %d among %d", p, len(s.partitions))
+	}
+	return nil
+}
+
+func (s *store) log() *slog.Logger { return s.engine.log().With("stream", s.name) }
+
+// persist repeats f until it succeeds, gets a definite answer, or ctx ends. It
+// is for work that has no caller to hand a passing fault to.
+func (s *store) persist(ctx context.Context, f func() error) error {
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+		err := f()
+		if err == nil || definite(err) || ctx.Err() != nil {
+			return err
+		}
+		s.log().Warn("the stream's store failed; trying again", "error", err)
+		if err := sleep(ctx, pause); err != nil {
+			return err
+		}
+	}
+}
