@@ -1,0 +1,176 @@
+package natsengine
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/eventbus/eventbus/internal/driver"
+)
+
+const apiPrefix = jetstream.DefaultAPIPrefix
+
+// A client makes JetStream requests. It speaks the protocol itself because the
+// engine must see each attempt and its outcome: package jetstream repeats some
+// requests on its own, and reads from replicas that may be behind.
+type client struct {
+	conn  *nats.Conn
+	fault func() error // see natsconfig.Config
+}
+
+// exchange makes one request and decodes the answer, unless that is nil.
+func (c *client) exchange(ctx context.Context, m *nats.Msg, answer any) error {
+	reply, err := c.conn.RequestMsgWithContext(ctx, m)
+	if err != nil {
+		return sendError(err)
+	}
+	if len(reply.Data) == 0 {
+		return nil
+	}
+	var envelope struct{ Error *jetstream.APIError }
+	if err := json.Unmarshal(reply.Data, &envelope); err != nil {
+		return fmt.Errorf("unreadable answer to %s: %w", m.Subject, err)
+	}
+	switch {
+	case envelope.Error != nil && envelope.Error.ErrorCode == codeMessageTooLarge:
+		return fmt.Errorf("%w: %w", driver.ErrTooLarge, envelope.Error)
+	case envelope.Error != nil:
+		return envelope.Error
+	case answer == nil:
+		return nil
+	}
+	return json.Unmarshal(reply.Data, answer)
+}
+
+// sendError translates an error of the connection's.
+func sendError(err error) error {
+	switch {
+	case err == nil, errors.Is(err, nats.ErrNoResponders), errors.Is(err, nats.ErrPermissionViolation):
+		return err
+	case errors.Is(err, nats.ErrConnectionClosed), errors.Is(err, nats.ErrConnectionDraining):
+		return errConnectionClosed
+	case errors.Is(err, nats.ErrMaxPayload):
+		return fmt.Errorf("%w: %w", driver.ErrTooLarge, err)
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
+		return errNoAnswer
+	}
+	return fmt.Errorf("%w: %w", errNoAnswer, err)
+}
+
+// ask makes one request of the JetStream API.
+func (c *client) ask(ctx context.Context, operation string, request, answer any) error {
+	m := &nats.Msg{Subject: apiPrefix + operation}
+	if request != nil {
+		var err error
+		if m.Data, err = json.Marshal(request); err != nil {
+			return err
+		}
+	}
+	return c.exchange(ctx, m, answer)
+}
+
+// call is ask with retries, for a request that is safe to repeat.
+func (c *client) call(ctx context.Context, operation string, request, answer any) error {
+	return c.retry(ctx, func(ctx context.Context) error { return c.ask(ctx, operation, request, answer) })
+}
+
+// A remote is one JetStream stream. Its methods make one attempt each, inside [remote.do].
+type remote struct {
+	*client
+	namespace
+	life lifetime
+}
+
+// do retries attempt until ctx or the stream ends.
+func (r *remote) do(ctx context.Context, attempt func(context.Context) error) error {
+	ctx, release := r.life.bound(ctx)
+	defer release()
+	err := r.retry(ctx, attempt)
+	// A node that is setting a stream up, or shutting down, denies it for a moment.
+	const denials, interval = 3, 100 * time.Millisecond
+	for n := 1; code(err) == codeNoStream; n++ {
+		if n == denials {
+			return fmt.Errorf("%w: the server has no JetStream stream %s", driver.ErrNotFound, r.stream())
+		}
+		sleep(ctx, interval)
+		err = r.retry(ctx, attempt)
+	}
+	return err
+}
+
+// publish stores a message, or commits the batch that it ends.
+func (r *remote) publish(ctx context.Context, m *nats.Msg) (ack jetstream.PubAck, err error) {
+	err = r.exchange(ctx, m, &ack)
+	switch {
+	case err == nil && ack.Sequence == 0:
+		return ack, fmt.Errorf("%w: something else answers on %s", errNoAnswer, m.Subject)
+	case errors.Is(err, nats.ErrNoResponders):
+		// A stream without a leader and one that is gone look alike. The
+		// question is brief, as it goes unanswered in an election.
+		ctx, cancel := context.WithTimeout(ctx, firstTimeout/2)
+		defer cancel()
+		if _, err := r.info(ctx, infoRequest{}); code(err) == codeNoStream {
+			return ack, err
+		}
+		return ack, errNoLeader
+	}
+	return ack, err
+}
+
+type infoRequest struct {
+	Subjects string `json:"subjects_filter,omitempty"`
+	Offset   int    `json:"offset,omitempty"`
+}
+
+type info struct {
+	jetstream.StreamInfo
+	Total int `json:"total"` // subjects that match, of which State holds a page
+}
+
+// info returns the leader's view of the stream.
+func (r *remote) info(ctx context.Context, request infoRequest) (i info, err error) {
+	err = r.ask(ctx, "STREAM.INFO."+r.stream(), request, &i)
+	if err == nil && i.Config.Replicas > 1 && (i.Cluster == nil || i.Cluster.Leader == "") {
+		err = errNoLeader
+	}
+	return i, err
+}
+
+// A query finds the last message on a subject, or the first from some place on.
+type query struct {
+	LastOn   string    `json:"last_by_subj,omitempty"`
+	NextOn   string    `json:"next_by_subj,omitempty"`
+	Sequence uint64    `json:"seq,omitempty"`
+	Since    time.Time `json:"start_time,omitzero"`
+}
+
+type storedMessage struct {
+	Sequence uint64 `json:"seq"` // 0 if there is no such message
+	Header   []byte `json:"hdrs"`
+	Data     []byte `json:"data"`
+}
+
+// find asks the stream's leader for a message.
+func (r *remote) find(ctx context.Context, q query) (storedMessage, error) {
+	var answer struct{ Message storedMessage }
+	err := r.ask(ctx, "STREAM.MSG.GET."+r.stream(), q, &answer)
+	if code(err) == codeNoMessage {
+		err = nil
+	}
+	return answer.Message, err
+}
+
+// reconfigure changes the stream's configuration, and keeps whatever else an operator has set.
+func (r *remote) reconfigure(ctx context.Context, change func(*jetstream.StreamConfig)) error {
+	i, err := r.info(ctx, infoRequest{})
+	if err != nil {
+		return err
+	}
+	change(&i.Config)
+	return r.ask(ctx, "STREAM.UPDATE."+r.stream(), i.Config, nil)
+}

@@ -1,0 +1,146 @@
+package natsengine
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/eventbus/eventbus/internal/driver"
+	"github.com/eventbus/eventbus/internal/natsconfig"
+)
+
+// transferTimeout bounds each step of a transfer. The last includes the
+// target's check of everything that it was sent.
+const transferTimeout = 10 * time.Minute
+
+// Copy copies every stream from one server or cluster to another, with its
+// events at their offsets and times, its groups, their positions and their dead
+// letters. It serves for a backup or a move. [WithPrefix] holds for both sides,
+// and [WithReplicas] for the target.
+//
+// The source is only read. If it is in use, the copy of a group may lag the
+// copy of the events, and then handles some again. A stream appears on the
+// target once it is whole. After an error, call Copy again: it passes over the
+// streams that it has copied, and does not bring them up to date. It fails at a
+// name that another stream has on the target.
+func Copy(ctx context.Context, from, to *nats.Conn, opts ...Option) error {
+	config, err := configure(opts)
+	if err != nil {
+		return err
+	}
+	source, names, err := openSource(ctx, from, config.Prefix)
+	if err != nil {
+		return fmt.Errorf("natsengine: copy: source: %w", err)
+	}
+	target, err := connect(ctx, to, config)
+	if err == nil {
+		err = target.ensureCatalog(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("natsengine: copy: target: %w", err)
+	}
+	for _, name := range names {
+		if err := copyStream(ctx, source, target, name); err != nil {
+			return fmt.Errorf("natsengine: copy stream %q: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func openSource(ctx context.Context, conn *nats.Conn, prefix string) (*store, []string, error) {
+	s, err := connect(ctx, conn, natsconfig.Config{Prefix: prefix})
+	if err != nil {
+		return nil, nil, err
+	}
+	err = s.catalog.do(ctx, func(ctx context.Context) error {
+		_, err := s.checkCatalog(ctx)
+		return err
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	names, err := s.List(ctx)
+	return s, names, err
+}
+
+func copyStream(ctx context.Context, source, target *store, name string) error {
+	l, err := source.lookUp(ctx, name)
+	if err != nil {
+		return err
+	}
+	switch existing, err := target.lookUp(ctx, name); {
+	case err == nil && existing.id == l.id:
+		return nil
+	case err == nil:
+		return errors.New("the target has another stream of that name")
+	case !errors.Is(err, driver.ErrNotFound):
+		return err
+	}
+	if err := target.removeParts(ctx, l); err != nil { // of a copy that was cut short
+		return err
+	}
+	// The table goes first, so that no group's position lies beyond its log.
+	for _, part := range target.parts(l) {
+		if err := transfer(ctx, source, target, part.Name); err != nil {
+			return fmt.Errorf("JetStream stream %s: %w", part.Name, err)
+		}
+	}
+	l.revision = 0
+	return target.enter(ctx, l)
+}
+
+// transfer feeds the source's snapshot of a JetStream stream to a restore on the target.
+func transfer(ctx context.Context, source, target *store, name string) error {
+	chunks, err := source.conn.SubscribeSync(source.conn.NewInbox())
+	if err != nil {
+		return sendError(err)
+	}
+	defer chunks.Unsubscribe() //nolint:errcheck // It fails only once the connection is closed.
+
+	step := func(f func(context.Context) error) error {
+		if err := target.try(ctx, transferTimeout, f); ctx.Err() == nil {
+			return err
+		}
+		return ctx.Err()
+	}
+	var restore struct {
+		Subject string `json:"deliver_subject"`
+	}
+	err = step(func(ctx context.Context) error {
+		request := struct {
+			Subject     string `json:"deliver_subject"`
+			NoConsumers bool   `json:"no_consumers"`
+		}{chunks.Subject, true}
+		var snapshot struct {
+			Config jetstream.StreamConfig `json:"config"`
+			State  json.RawMessage        `json:"state"`
+		}
+		if err := source.ask(ctx, "STREAM.SNAPSHOT."+name, request, &snapshot); err != nil {
+			return err
+		}
+		snapshot.Config.Replicas, snapshot.Config.Placement = target.replicas, nil
+		return target.ask(ctx, "STREAM.RESTORE."+name, snapshot, &restore)
+	})
+	for last := false; err == nil && !last; {
+		err = step(func(ctx context.Context) error {
+			chunk, err := chunks.NextMsgWithContext(ctx)
+			if err != nil {
+				return sendError(err)
+			}
+			last = len(chunk.Data) == 0
+			if status := chunk.Header.Get("Status"); status != "" && status != "204" {
+				return fmt.Errorf("the snapshot failed: %s", chunk.Header.Get("Description"))
+			}
+			if err := target.exchange(ctx, &nats.Msg{Subject: restore.Subject, Data: chunk.Data}, nil); err != nil || chunk.Reply == "" {
+				return err
+			}
+			return sendError(chunk.Respond(nil))
+		})
+	}
+	return err
+}

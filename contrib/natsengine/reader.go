@@ -1,0 +1,81 @@
+package natsengine
+
+import (
+	"context"
+	"io"
+
+	"github.com/eventbus/eventbus/internal/driver"
+)
+
+// A reader is a place in a log. The consumer that feeds it holds nothing of
+// value, and is replaced at the first sign of trouble.
+type reader struct {
+	log         *remote
+	next, until uint64
+	consumer    *consumer // nil until it is needed
+	entries     []driver.Entry
+}
+
+func (r *reader) Next(ctx context.Context) ([]driver.Entry, error) {
+	ctx, release := r.log.life.bound(ctx)
+	defer release()
+	clear(r.entries)
+	r.entries = r.entries[:0]
+	for failures := 0; len(r.entries) == 0; {
+		if ctx.Err() != nil {
+			return nil, interrupted(ctx, nil)
+		}
+		if err := r.prepare(ctx); err != nil {
+			return nil, err
+		}
+		if healthy := r.consumer.receive(ctx, r.accept); !healthy {
+			r.Close()
+			if failures++; failures > 1 && len(r.entries) == 0 {
+				sleep(ctx, maxPause)
+			}
+		}
+	}
+	return r.entries, nil
+}
+
+func (r *reader) accept(e driver.Entry) {
+	// A consumer that is asked to start beyond its replica's end starts at the end.
+	if e.Offset >= r.next {
+		if r.next = e.Offset + 1; e.Offset < r.until {
+			r.entries = append(r.entries, e)
+		}
+	}
+}
+
+// prepare makes sure of a consumer, or returns io.EOF if nothing is left for one.
+func (r *reader) prepare(ctx context.Context) error {
+	if r.next >= r.until {
+		return io.EOF
+	}
+	if r.consumer != nil && (r.until == driver.NoEnd || r.consumer.behind) {
+		return nil
+	}
+	return r.log.do(ctx, func(ctx context.Context) (err error) {
+		if r.until != driver.NoEnd {
+			// What is left may be trimmed or lost, or a replica may be slow. Only the leader can say.
+			m, err := r.log.find(ctx, query{NextOn: ">", Sequence: r.next + 1})
+			if err != nil {
+				return err
+			}
+			if m.Sequence == 0 || m.Sequence > r.until {
+				return io.EOF
+			}
+		}
+		if r.consumer == nil {
+			r.consumer, err = newConsumer(ctx, r.log, r.next)
+		}
+		return err
+	})
+}
+
+func (r *reader) Close() {
+	if r.consumer != nil {
+		r.consumer.close()
+		r.consumer = nil
+	}
+}

@@ -1,0 +1,169 @@
+package natsengine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/eventbus/eventbus/internal/driver"
+)
+
+// The server's error codes that the engine acts on.
+const (
+	codeNoPeers              = 10005
+	codeUnavailable          = 10008
+	codeNotLeader            = 10009
+	codeNoMessage            = 10037
+	codeNotEnabledForAccount = 10039
+	codeMessageTooLarge      = 10054
+	codeNameInUse            = 10058
+	codeNoStream             = 10059
+	codeWrongSequence        = 10071
+	codeNotEnabled           = 10076
+	codeStoreFailed          = 10077
+	codeStreamOffline        = 10118
+	codeConsumerOffline      = 10119
+	codeIDInFlight           = 10158
+	codeSubjectInFlight      = 10164
+	codeBatchIncomplete      = 10176
+	codeBatchTooLarge        = 10199
+	codeBatchHasDuplicate    = 10201
+)
+
+// code returns the server's code for err, or 0 if err is not the server's.
+func code(err error) jetstream.ErrorCode {
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return refusal.ErrorCode
+	}
+	return 0
+}
+
+var (
+	errDisconnected     = errors.New("not connected to a NATS server")
+	errNoAnswer         = errors.New("no answer from JetStream")
+	errNoLeader         = errors.New("the JetStream stream has no leader")
+	errConnectionClosed = fmt.Errorf("the NATS connection is %w", driver.ErrClosed)
+)
+
+// passing reports whether a request that failed with err may succeed unchanged.
+func passing(err error) bool {
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
+		switch refusal.ErrorCode {
+		case codeNoPeers, codeUnavailable, codeNotLeader, codeNotEnabled, codeStreamOffline, codeConsumerOffline,
+			codeIDInFlight, codeSubjectInFlight:
+			return true
+		}
+		const tooManyRequests = 429
+		return refusal.Code == tooManyRequests
+	}
+	return errors.Is(err, errNoAnswer) || errors.Is(err, errNoLeader) || errors.Is(err, errDisconnected) ||
+		errors.Is(err, nats.ErrNoResponders)
+}
+
+// A cluster drops requests during an election without a word, so the first
+// attempts are short. They lengthen in case the server is only slow.
+const (
+	firstTimeout = time.Second
+	timeoutStep  = 250 * time.Millisecond
+	maxTimeout   = 15 * time.Second
+
+	firstPause = 2 * time.Millisecond
+	maxPause   = 100 * time.Millisecond
+)
+
+// retry calls attempt, each time with a time limit, until it meets no passing
+// fault or ctx ends.
+func (c *client) retry(ctx context.Context, attempt func(context.Context) error) error {
+	if ctx.Err() != nil {
+		return interrupted(ctx, nil)
+	}
+	timeout, pause := firstTimeout, firstPause
+	for {
+		err := c.try(ctx, timeout, attempt)
+		if !passing(err) {
+			return err
+		}
+		if c.fault != nil {
+			if fault := c.fault(); fault != nil {
+				return fault
+			}
+		}
+		if errors.Is(err, errNoAnswer) {
+			timeout = min(timeout+timeoutStep, maxTimeout)
+		}
+		if !sleep(ctx, pause/2+rand.N(pause/2)) {
+			return interrupted(ctx, err)
+		}
+		pause = min(2*pause, maxPause)
+	}
+}
+
+func (c *client) try(ctx context.Context, timeout time.Duration, attempt func(context.Context) error) error {
+	// Whatever was sent now would wait in the reconnect buffer, and be stored
+	// long after its caller had given up.
+	if !c.conn.IsConnected() {
+		if c.conn.IsClosed() || c.conn.IsDraining() {
+			return errConnectionClosed
+		}
+		return errDisconnected
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return attempt(ctx)
+}
+
+// sleep reports whether ctx lasted for d.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// interrupted is the error of a call whose context ended while it was held up by fault, if any.
+func interrupted(ctx context.Context, fault error) error {
+	err := ctx.Err()
+	if ended, ok := errors.AsType[ending](context.Cause(ctx)); ok {
+		return ended.error
+	}
+	if fault == nil {
+		return err
+	}
+	return fmt.Errorf("%w (%s)", err, fault.Error())
+}
+
+// A lifetime ends when a store is closed or a stream is deleted.
+type lifetime struct {
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+}
+
+// An ending tells the cause of a lifetime's end from a cause of the caller's own.
+type ending struct{ error }
+
+func newLifetime(parent context.Context) lifetime {
+	ctx, cancel := context.WithCancelCause(parent)
+	return lifetime{ctx, cancel}
+}
+
+func (l lifetime) end(cause error) { l.cancel(ending{cause}) }
+
+// err returns why the lifetime ended, or nil.
+func (l lifetime) err() error { return interrupted(l.ctx, nil) }
+
+// bound returns a context that also ends with the lifetime.
+func (l lifetime) bound(ctx context.Context) (_ context.Context, release func()) {
+	if l.ctx.Err() != nil {
+		return l.ctx, func() {}
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(l.ctx, func() { cancel(context.Cause(l.ctx)) })
+	return ctx, func() { stop(); cancel(nil) }
+}

@@ -1,0 +1,71 @@
+package natsengine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/eventbus/eventbus/internal/driver"
+)
+
+var errDeleted = fmt.Errorf("%w: the stream has been deleted", driver.ErrNotFound)
+
+// A storedStream is one stream, from its creation to its deletion.
+type storedStream struct {
+	store    *store
+	name, id string
+	life     lifetime
+	table    *table
+	logs     []*log
+}
+
+func newStoredStream(s *store, l listing) *storedStream {
+	n, life := s.root.child(l.id), newLifetime(s.life.ctx)
+	st := &storedStream{store: s, name: l.name, id: l.id, life: life, table: &table{remote{s.client, n.table(), life}}}
+	for p := range l.settings.Partitions {
+		st.logs = append(st.logs, newLog(s, remote{s.client, n.log(p), life}))
+	}
+	return st
+}
+
+func (s *storedStream) Log(partition int) driver.Log { return s.logs[partition] }
+func (s *storedStream) Table() driver.Table          { return s.table }
+
+func (s *storedStream) listing(ctx context.Context) (listing, error) {
+	l, err := s.store.lookUp(ctx, s.name)
+	if errors.Is(err, driver.ErrNotFound) || err == nil && l.id != s.id {
+		s.store.forget(s.id)
+		return listing{}, errDeleted
+	}
+	return l, err
+}
+
+func (s *storedStream) Settings(ctx context.Context) (driver.Settings, error) {
+	l, err := s.listing(ctx)
+	return l.settings, err
+}
+
+// Configure changes the listing last: if it is cut short, the next opener still
+// sees a difference and does it again. Of two at once, the loser starts over.
+func (s *storedStream) Configure(ctx context.Context, settings driver.Settings) error {
+	for {
+		l, err := s.listing(ctx)
+		if err != nil {
+			return err
+		}
+		err = inParallel(s.logs, func(log *log) error {
+			return log.do(ctx, func(ctx context.Context) error {
+				return log.reconfigure(ctx, func(c *jetstream.StreamConfig) { setRetention(c, settings) })
+			})
+		})
+		if err != nil {
+			return err
+		}
+		l.settings = settings
+		if err := s.store.enter(ctx, l); !errors.Is(err, driver.ErrConflict) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,24 @@
+// Package natsconfig holds what an option of contrib/natsengine sets. It lies
+// here so that contrib/embedded, another module, can write an option that
+// users cannot.
+package natsconfig
+
+import (
+	"github.com/eventbus/eventbus/internal/driver"
+	"github.com/eventbus/eventbus/stream"
+)
+
+// Config configures an engine on JetStream.
+type Config struct {
+	Prefix   string
+	Replicas int // 0 follows the server: 3 in a cluster, otherwise 1
+	Engine   []stream.Option
+
+	// Fault, if set, is asked when a request goes unanswered. A server whose
+	// disk fails tells only its log, so it takes the server's host to know
+	// that waiting is useless.
+	Fault func() error
+
+	// Wrap, if set, stands between the engine and its driver.
+	Wrap func(driver.Driver) driver.Driver
+}
