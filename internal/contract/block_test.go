@@ -339,3 +339,55 @@ func TestAnAsyncHandlerMayWaitForTheQueueThatFedIt(t *testing.T) {
 		f.EqualValues(3, a.sub.Stats().Succeeded)
 	})
 }
+
+func TestAWaitThatOutlivesItsHandlerIsNoPartOfACycle(t *testing.T) {
+	scenarios(t, map[string]bool{"it began earlier": true, "it begins later": false}, func(f *fixture, early bool) {
+		b := f.stage("b", Async)
+		a := topicOf[int](f, "a")
+		first, later, straggler := f.gate(), f.gate(), f.gate()
+		f.subscribe(straggler.then(forward(b.topic)))
+		sub := subscribeTo(f, a, func(ctx context.Context, v int) error {
+			if v != 1 {
+				return later.hold(ctx, v)
+			}
+			go func() { f.NoError(forward(f.topic)(ctx, 0)) }()
+			return first.hold(ctx, v)
+		}, Async(1), OnFull(Block))
+		publishTo(f, a, 1)
+		synctest.Wait()
+		if early {
+			straggler.open()
+		}
+		first.open()
+
+		publishTo(f, a, 2, 3)
+		b.next = forward(a)
+		b.gate.open()
+		straggler.open()
+		later.open()
+		f.Empty(f.failures.take())
+		f.EqualValues(4, sub.Stats().Succeeded)
+	})
+}
+
+func TestAQueueThatHasRoomAgainIsNoPartOfACycle(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		g := f.gate()
+		slow := subscribeTo(f, f.topic.Where(even), ignore, Buffered(1), OnFull(Block))
+		a := f.stage("a", Async)
+		f.subscribe(g.then(func(ctx context.Context, v int) error {
+			if v != 2 {
+				return nil
+			}
+			return forward(a.topic)(ctx, v)
+		}), Async(1), OnFull(Block))
+		f.publish(1, 2)
+		a.next = forward(f.topic)
+		a.gate.open() // it waits for both queues
+		g.open()      // and now only for the slow one
+
+		f.deliver(slow)
+		f.Empty(f.failures.take())
+		f.EqualValues(3, a.sub.Stats().Succeeded)
+	})
+}

@@ -117,7 +117,7 @@ func TestValuesCrossThirtyTwoQueues(t *testing.T) {
 					return fmt.Errorf("hop %d lacks the value of hop %d", hop, from)
 				}
 			}
-			if hop == hops {
+			if hop == 4*hops {
 				return nil
 			}
 			return errOf(f.topic.Publish(context.WithValue(ctx, key(strconv.Itoa(hop)), hop), hop+1))
@@ -125,19 +125,7 @@ func TestValuesCrossThirtyTwoQueues(t *testing.T) {
 		f.NoError(errOf(f.topic.Publish(context.WithValue(f.ctx, key("0"), 0), 1)))
 		f.deliver(sub)
 		f.Empty(f.failures.take())
-		f.EqualValues(hops, sub.Stats().Succeeded)
-	})
-}
-
-func TestAFreshValueCrossesAQueueHoweverLongTheChain(t *testing.T) {
-	scenarios(t, queuedModes, func(f *fixture, queued func(int) SubscribeOption) {
-		sub := f.subscribe(func(ctx context.Context, v int) error {
-			f.Equal(v, ctx.Value(key("hop")))
-			return f.countDown(context.WithValue(ctx, key("hop"), v-1), v)
-		}, queued(1))
-		f.NoError(errOf(f.topic.Publish(context.WithValue(f.ctx, key("hop"), 200), 200)))
-		f.deliver(sub)
-		f.EqualValues(200, sub.Stats().Succeeded)
+		f.EqualValues(4*hops, sub.Stats().Succeeded)
 	})
 }
 
@@ -171,5 +159,17 @@ func TestAContextNeedNotBeComparable(t *testing.T) {
 		f.deliver(sub)
 		f.Equal([]int{1, 2, 3}, got.take())
 		f.NoError(f.bus.Shutdown(f.ctx))
+	})
+}
+
+func TestAQueuedHandlerDoesNotSeeItsDrainersValues(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		var roles tape[any]
+		sub := f.subscribeAndPublish(func(ctx context.Context, _ int) error {
+			return roles.handle(ctx, ctx.Value(key("role")))
+		}, options{Buffered(2)})
+		f.NoError(errOf(f.topic.Publish(context.WithValue(f.ctx, key("user"), "ann"), 2)))
+		f.NoError(errOf(f.bus.Drain(context.WithValue(f.ctx, key("role"), "admin"), sub.ID(), 2)))
+		f.Equal([]any{nil, nil}, roles.take())
 	})
 }

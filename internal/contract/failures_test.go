@@ -354,3 +354,32 @@ func TestDropsAreVisibleWithoutAnySetUp(t *testing.T) {
 		f.Contains(strings.Join(lines.take(), ""), "audit")
 	})
 }
+
+func TestGoexitInOnFailureHidesNoLaterFailure(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		f.logged(OnFailure(func(_ context.Context, failure *Failure) {
+			f.failures.add(failure)
+			runtime.Goexit()
+		}))
+		f.subscribe(fail)
+		f.subscribe(fail)
+		f.startPublish(f.ctx, 1)
+		f.lost(errBoom, 1, 1)
+	})
+}
+
+func TestADeadLetterWithTheValuesOfItsNeighbourIsStillKnown(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		f.logged(OnFailure(func(ctx context.Context, failure *Failure) {
+			f.failures.add(failure)
+			f.NoError(forward(f.topic)(ctx, -1))
+		}))
+		grave := topicOf[int](f, "grave")
+		subscribeTo(f, grave, fail)
+		sub := f.subscribe(forward(grave), Buffered(8))
+		f.ctx = context.WithValue(f.ctx, key("user"), "ann")
+		f.publish(1)
+		f.drain(sub, 5)
+		f.lost(errBoom, 1)
+	})
+}

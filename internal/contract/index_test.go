@@ -192,6 +192,7 @@ func TestAPublishedBadKeyHarmsNoOtherRecipient(t *testing.T) {
 				f.Equal(1, failure.Value)
 			}
 		}
+		f.EqualValues(4*c.failed, f.bus.Stats().Failed)
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -242,6 +243,13 @@ func TestSettledEventsAreNotRetained(t *testing.T) {
 			p.drain(sub, 15)
 			p.retains(5)
 		},
+		"moved by growth during a drain": func(p *post) {
+			grow := sync.OnceFunc(func() { p.send(40) })
+			sub := subscribeTo(p.fixture, p.parcels, func(context.Context, *parcel) error { grow(); return nil }, Buffered(64))
+			p.send(5)
+			p.deliver(sub)
+			p.retains(0)
+		},
 		"evicted": func(p *post) {
 			subscribeTo(p.fixture, p.parcels, ignore, Buffered(3), OnFull(DropOldest))
 			p.send(20)
@@ -267,7 +275,34 @@ func TestSettledEventsAreNotRetained(t *testing.T) {
 	})
 }
 
-func TestAnEndedSubscriptionsHandlerIsLetGo(t *testing.T) {
+func TestDrainingWithEachKeptContextHoldsBoundedMemory(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		kept := f.t.Context()
+		sub := f.subscribe(func(ctx context.Context, _ int) error {
+			kept = ctx
+			return nil
+		}, Buffered(1))
+		f.bounded(func(i int) {
+			f.publish(i)
+			f.NoError(errOf(f.bus.Drain(kept, sub.ID(), 1)))
+		})
+	})
+}
+
+func TestAnEndedSubscriptionDoesNotHoldItsHandler(t *testing.T) {
+	scenarios(t, everyMode, func(f *fixture, mode options) {
+		captured := new(parcel)
+		watched := weak.Make(captured)
+		sub := f.subscribeAndPublish(func(context.Context, int) error { captured[0]++; return nil }, mode)
+		f.deliver(sub)
+		sub.Unsubscribe()
+		runtime.GC()
+		f.Nil(watched.Value())
+		runtime.KeepAlive(sub)
+	})
+}
+
+func TestTheBusLetsGoOfEndedSubscriptions(t *testing.T) {
 	scenarios(t, everySource, func(f *fixture, source func(*fixture) Source[int]) {
 		s := source(f)
 		var watched []weak.Pointer[parcel]

@@ -220,3 +220,48 @@ func TestAHookMayReturnNothing(t *testing.T) {
 		f.lost(errBoom, 1)
 	})
 }
+
+func TestAPanicInAHookIsLoggedAndChangesNothing(t *testing.T) {
+	scenarios(t, everyMode, func(f *fixture, mode options) {
+		lines := f.logged(WithHooks(Hooks{
+			Publish: func(context.Context, string) (context.Context, func(Report, error)) { panic("hook") },
+			Handle:  func(context.Context, Delivery) (context.Context, func(error)) { panic("hook") },
+		}), WithHooks(Hooks{
+			Publish: func(context.Context, string) (context.Context, func(Report, error)) {
+				return nil, func(Report, error) { panic("hook") }
+			},
+			Handle: func(context.Context, Delivery) (context.Context, func(error)) {
+				return nil, func(error) { panic("hook") }
+			},
+		}))
+		got, sub := record(f, f.topic, mode...)
+		f.publish(1)
+		f.deliver(sub)
+		f.Equal([]int{1}, got.take())
+		f.Zero(sub.Stats().Failed)
+		f.Len(lines.take(), 4)
+	})
+}
+
+func TestStatsAreExactWhileManyQueuesAreBeingDrained(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		const n = 300
+		g := f.gate()
+		var subs []*Subscription
+		for range n {
+			subs = append(subs, subscribeTo(f, f.topic, func(ctx context.Context, v int) error {
+				if v < 3 {
+					return nil
+				}
+				return g.hold(ctx, v)
+			}, Buffered(8)))
+		}
+		f.publish(1, 2, 3, 4)
+		for _, sub := range subs {
+			f.startDrain(sub)
+		}
+		stats := f.bus.Stats()
+		f.Equal(n, stats.Depth)
+		f.Equal(Counts{Succeeded: 2 * n}, stats.Counts)
+	})
+}

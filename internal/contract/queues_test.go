@@ -278,3 +278,11 @@ func TestAStuckHandlerHarmsNoOther(t *testing.T) {
 		f.Less(runtime.NumGoroutine(), goroutines+5)
 	})
 }
+
+func TestAnEventOfExactlyMaxAgeIsStillFresh(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		sub := f.subscribeAndPublish(ignore, options{Buffered(1), MaxAge(time.Second)})
+		time.Sleep(time.Second)
+		f.Equal(drained{succeeded: 1}, drainedOf(f.drain(sub, 1)))
+	})
+}

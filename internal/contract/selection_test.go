@@ -393,3 +393,34 @@ func TestOnceEndsWhenItsEventExpires(t *testing.T) {
 		f.ended(sub, nil)
 	})
 }
+
+func TestAPredicateThatPanicsAfterUnsubscribeIsNoFailure(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		var sub *Subscription
+		sub = subscribeTo(f, f.topic.Where(func(int) bool {
+			sub.Unsubscribe()
+			panic(errBoom)
+		}), ignore)
+		f.Equal(tally{}, tallyOf(f.publish(1)))
+	})
+}
+
+func TestAOnceThatIsSpentDuringASelectionStillEnds(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		g := f.gate()
+		got, sub := record(f, f.topic.Where(func(v int) bool { return v == 1 || g.hold(f.ctx, v) == nil }), Once())
+		slow := f.startPublish(f.ctx, 2)
+		f.publish(1)
+		g.open()
+		f.returned(slow, nil)
+		f.Equal([]int{1}, got.take())
+		f.ended(sub, nil)
+	})
+}
+
+func TestOfTypeThatCanSelectNothingIsInvalid(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		f.invalid(errOf(OfType[string](f.topic).Subscribe(ignore)), "string")
+		f.invalid(errOf(OfType[shipped](topicOf[domainEvent](f, "orders")).Subscribe(ignore)), "shipped")
+	})
+}

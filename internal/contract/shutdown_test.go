@@ -296,3 +296,92 @@ func TestAHandlerMayFlushAndShutDownAnotherBus(t *testing.T) {
 		f.Equal(Counts{Succeeded: 1}, sub.Stats().Counts)
 	})
 }
+
+func TestShutdownsDeadlineSparesABufferedQueueThatIsBeingDrained(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		g := f.gate()
+		sub := f.subscribe(g.hold, Buffered(4))
+		f.subscribe(g.hold, Async(1), Once())
+		f.occupy(sub, 1)
+		f.publish(2)
+		f.Error(f.shutdownWithin(time.Second))
+		g.open()
+		f.Equal(Counts{Succeeded: 2}, sub.Stats().Counts)
+	})
+}
+
+func TestShutdownWaitsForAFollowUpThatWaitsForABufferedQueue(t *testing.T) {
+	scenarios(t, map[string]bool{"until there is room": true, "until it gives up": false}, func(f *fixture, room bool) {
+		full := f.fullQueue()
+		entry := topicOf[int](f, "entry")
+		sub := subscribeTo(f, entry, func(ctx context.Context, v int) error {
+			ctx, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			return forward(f.topic)(ctx, v)
+		}, Buffered(1))
+		publishTo(f, entry, 2)
+		f.startDrain(sub)
+
+		shutdown := f.startShutdown()
+		f.waiting(shutdown)
+		if room {
+			f.drain(full, 1)
+		} else {
+			time.Sleep(time.Minute)
+		}
+		f.returned(shutdown, nil)
+		f.Equal(room, sub.Stats().Succeeded == 1)
+	})
+}
+
+func TestFlushIsNoPartOfACycleOfWaits(t *testing.T) {
+	scenarios(t, map[string]bool{"Flush waits first": true, "the publish waits first": false}, func(f *fixture, flushFirst bool) {
+		buffered, async := f.stage("buffered", Buffered), f.stage("async", Async)
+		buffered.next = func(ctx context.Context, _ int) error { return f.bus.Flush(ctx) }
+		async.next = forward(buffered.topic)
+		if flushFirst {
+			buffered.gate.open()
+		}
+		async.gate.open()
+		buffered.gate.open()
+		f.lost(ErrWouldDeadlock, 1)
+	})
+}
+
+func TestTheContextOfAnAbandonedEventBecomesOrdinary(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		var kept context.Context
+		f.rebuild(OnFailure(func(ctx context.Context, _ *Failure) { kept = ctx }))
+		g := f.gate()
+		f.subscribe(g.hold, Async(2))
+		f.publish(1, 2)
+		f.Error(f.shutdownWithin(time.Second))
+		g.open()
+		f.NoError(kept.Err())
+		f.NoError(f.bus.Shutdown(kept))
+	})
+}
+
+// A handler may hand its context to a goroutine. What was around that handler may then end
+// before the goroutine's own publish does, and nothing waits for it any more.
+func TestAHandlerMayWaitForWhatItHasOutlived(t *testing.T) {
+	scenarios(t, awaitedModes, func(f *fixture, mode options) {
+		g := f.gate()
+		jobs, chores := topicOf[int](f, "jobs"), topicOf[int](f, "chores")
+		job := subscribeTo(f, jobs, g.then(func(ctx context.Context, _ int) error { return f.bus.Shutdown(ctx) }), Buffered(1))
+		subscribeTo(f, chores, g.hold, Async(1))
+		publishTo(f, jobs, 0)
+		publishTo(f, chores, 0)
+
+		parent := f.gate()
+		f.subscribe(func(ctx context.Context, v int) error {
+			go func() { f.NoError(errOf(f.bus.Drain(ctx, job.ID(), 1))) }()
+			return parent.hold(ctx, v)
+		}, mode...)
+		f.startPublish(f.ctx, 1)
+		parent.open()
+		g.open()
+		f.ended(job, ErrClosed)
+		f.Empty(f.failures.take())
+	})
+}
