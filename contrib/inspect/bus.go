@@ -1,0 +1,134 @@
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/eventbus/eventbus"
+)
+
+type busView struct {
+	Time          int64                  `json:"time"`
+	History       []busPoint             `json:"history"`
+	Troubled      int                    `json:"troubled"` // subscriptions, whatever the search
+	Subscriptions table[subscriptionRow] `json:"subscriptions"`
+	Topics        table[topicRow]        `json:"topics"`
+}
+
+type subscriptionRow struct {
+	ID        eventbus.SubscriptionID `json:"id,string"`
+	Name      label                   `json:"name"`
+	Source    label                   `json:"source"`
+	Mode      string                  `json:"mode"`
+	Trouble   trouble                 `json:"trouble"`
+	Depth     int                     `json:"depth"`
+	Capacity  int                     `json:"capacity"`
+	Succeeded uint64                  `json:"succeeded"`
+	Failed    uint64                  `json:"failed"`
+	Dropped   uint64                  `json:"dropped"`
+	Expired   uint64                  `json:"expired"`
+}
+
+func (r *subscriptionRow) harm() uint64 { return r.Failed + r.Dropped + r.Expired }
+
+// worstFirst is written out, and not with cmp.Or, as it runs for each of a million subscriptions.
+func worstFirst(a, b *subscriptionRow) int {
+	if a.Trouble != b.Trouble {
+		return cmp.Compare(b.Trouble, a.Trouble)
+	}
+	if a.Trouble != healthy && a.harm() != b.harm() {
+		return cmp.Compare(b.harm(), a.harm())
+	}
+	if c := magnitude(uint64(b.Depth)) - magnitude(uint64(a.Depth)); c != 0 {
+		return c
+	}
+	if c := cmp.Compare(b.harm(), a.harm()); c != 0 {
+		return c
+	}
+	return magnitude(b.Succeeded) - magnitude(a.Succeeded)
+}
+
+type topicRow struct {
+	Index         int    `json:"id"`
+	Name          label  `json:"name"`
+	Type          label  `json:"type"`
+	Subscriptions int    `json:"subscriptions"`
+	Published     uint64 `json:"published"`
+}
+
+func busiestFirst(a, b *topicRow) int { return cmp.Compare(b.Published, a.Published) }
+
+// A busSurveyor surveys a bus. It remembers only the subscriptions that have ever lost or failed an event.
+type busSurveyor struct {
+	bus    *eventbus.Bus
+	totals *history[busPoint]
+
+	marks map[eventbus.SubscriptionID]mark // nil before the first survey
+}
+
+func (s *busSurveyor) survey(_ context.Context, searches []string) []any {
+	now := time.Now()
+	subscriptions, troubled := s.subscriptions(searches, now)
+	topics := newTables(searches, busiestFirst)
+	var row topicRow
+	for i, t := range s.bus.Stats().Topics {
+		row = topicRow{i, label(t.Name), label(t.Type), t.Subscriptions, t.Published}
+		topics.add(&row, t.Name, t.Type)
+	}
+	points := s.totals.snapshot()
+	views := make([]any, len(searches))
+	for i := range views {
+		views[i] = busView{now.UnixMilli(), points, troubled, subscriptions.result(i), topics.result(i)}
+	}
+	return views
+}
+
+func (s *busSurveyor) subscriptions(searches []string, now time.Time) (found *tables[subscriptionRow], troubled int) {
+	found = newTables(searches, worstFirst)
+	named := searchedIDs(searches)
+	marks := make(map[eventbus.SubscriptionID]mark, len(s.marks))
+	var row subscriptionRow
+	for sub := range s.bus.Subscriptions() {
+		row = subscriptionRow{
+			ID: sub.ID, Name: label(sub.Name), Source: label(sub.Source), Mode: sub.Mode.String(),
+			Depth: sub.Depth, Capacity: sub.Capacity,
+			Succeeded: sub.Succeeded, Failed: sub.Failed, Dropped: sub.Dropped, Expired: sub.Expired,
+		}
+		var loses, fails bool
+		if row.harm() > 0 {
+			m := s.marks[sub.ID]
+			loses = m.lost.see(sub.Dropped+sub.Expired, now, s.marks != nil)
+			fails = m.failed.see(sub.Failed, now, s.marks != nil)
+			marks[sub.ID] = m
+		}
+		switch {
+		case loses:
+			row.Trouble = dropping
+		case nearlyFull(uint64(sub.Depth), sub.Capacity):
+			row.Trouble = backedUp
+		case fails:
+			row.Trouble = failing
+		}
+		if row.Trouble != healthy {
+			troubled++
+		}
+		found.add(&row, sub.Name, sub.Source, named[sub.ID])
+	}
+	s.marks = marks
+	return found, troubled
+}
+
+// searchedIDs finds the searches of the form "#42", which name a subscription by its id.
+func searchedIDs(searches []string) map[eventbus.SubscriptionID]string {
+	ids := make(map[eventbus.SubscriptionID]string)
+	for _, search := range searches {
+		if len(search) > 1 && search[0] == '#' && search[1] != '0' {
+			if id, err := strconv.ParseUint(search[1:], 10, 64); err == nil {
+				ids[eventbus.SubscriptionID(id)] = search
+			}
+		}
+	}
+	return ids
+}

@@ -1,0 +1,139 @@
+package inspect_test
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/eventbus/eventbus"
+	"github.com/eventbus/eventbus/contrib/inspect"
+)
+
+func TestTheSubscriberInTroubleIsOnTopUntilItRecovers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		bus := eventbus.New()
+		topic := must(eventbus.NewTopic[int](bus, "orders"))
+		must(topic.Subscribe(accept, eventbus.Named("fine")))
+		must(topic.Subscribe(refuse, eventbus.Named("broken")))
+		slow := must(topic.Subscribe(accept, eventbus.Named("slow"), eventbus.Buffered(10)))
+		tiny := must(topic.Subscribe(accept, eventbus.Named("tiny"), eventbus.Buffered(1)))
+		v := newViewer(t, inspect.Config{Bus: bus})
+		require.Zero(t, v.view("bus", "").Troubled)
+
+		for i := range 8 {
+			must(topic.Publish(t.Context(), i))
+		}
+		for _, wait := range []time.Duration{time.Second, 10 * time.Second} {
+			time.Sleep(wait)
+			got := v.view("bus", "")
+			require.Equal(t, []string{"tiny: dropping", "slow: backed up", "broken: failing", "fine: healthy"}, got.states())
+			require.Equal(t, 3, got.Troubled)
+		}
+
+		must(bus.Drain(t.Context(), slow.ID(), 10))
+		must(bus.Drain(t.Context(), tiny.ID(), 10))
+		time.Sleep(10 * time.Second)
+		require.Equal(t, []string{"broken: healthy", "tiny: healthy", "fine: healthy", "slow: healthy"}, v.view("bus", "").states())
+	})
+}
+
+func TestOldFailuresAreNotTakenForNew(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		bus := eventbus.New()
+		topic := must(eventbus.NewTopic[int](bus, "orders"))
+		must(topic.Subscribe(refuse))
+		v := newViewer(t, inspect.Config{Bus: bus})
+		for range 2 { // before the first visit, and between two
+			must(topic.Publish(t.Context(), 1))
+			time.Sleep(time.Minute)
+			require.Zero(t, v.view("bus", "").Troubled)
+		}
+	})
+}
+
+func TestThePageOpensWithFiveMinutesOfHistory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		bus := eventbus.New()
+		topic := must(eventbus.NewTopic[int](bus, "orders"))
+		must(topic.Subscribe(refuse))
+		must(topic.Subscribe(accept, eventbus.Buffered(2)))
+		v := newViewer(t, inspect.Config{Bus: bus})
+		time.Sleep(10*time.Minute + time.Second/2)
+		for i := range 5 {
+			must(topic.Publish(t.Context(), i))
+		}
+		time.Sleep(time.Minute)
+
+		history := v.view("bus", "").History
+		require.Len(t, history, 300)
+		require.Equal(t, []point{{}, {Published: 5, Depth: 2, Dropped: 3, Failed: 5}}, history[239:241])
+	})
+}
+
+// crowd makes n queues with different names.
+func crowd(bus *eventbus.Bus, n int) *eventbus.Topic[int] {
+	topic := must(eventbus.NewTopic[int](bus, "prices"))
+	for i := range n {
+		must(topic.Subscribe(accept, eventbus.Buffered(1), eventbus.OnFull(eventbus.DropOldest), eventbus.Named(fmt.Sprint("user-", i))))
+	}
+	return topic
+}
+
+func TestSoakOneSubscriberIsFoundAmongAMillion(t *testing.T) {
+	n := 20_000
+	if os.Getenv("EVENTBUS_SOAK") != "" {
+		n = 1_000_000
+	}
+	bus := eventbus.New()
+	crowd(bus, n)
+	orders := must(eventbus.NewTopic[int](bus, "orders"))
+	stuck := must(orders.Subscribe(accept, eventbus.Buffered(1), eventbus.Named("Stuck")))
+	must(orders.Publish(t.Context(), 1))
+	v := newViewer(t, inspect.Config{Bus: bus})
+
+	require.Less(t, v.get("bus", "").Body.Len(), 50_000)
+	got := v.view("bus", "")
+	require.Equal(t, n+1, got.Subscriptions.Total)
+	require.Len(t, got.Subscriptions.Rows, 50)
+	require.Equal(t, []string{"Stuck: backed up", "user-0: healthy", "user-1: healthy"}, got.states()[:3])
+
+	for search, want := range map[string][]string{
+		fmt.Sprint(" USER-", n-1):   {fmt.Sprint("user-", n-1, ": healthy")},
+		"orders":                    {"Stuck: backed up"},
+		fmt.Sprint("#", stuck.ID()): {"Stuck: backed up"},
+		"nobody":                    nil,
+	} {
+		require.Equal(t, want, v.view("bus", search).states(), search)
+	}
+}
+
+func TestTheBusiestTopicsAreKept(t *testing.T) {
+	bus := eventbus.New()
+	for i := range 211 {
+		events := i * 100 % 211 // each number once, out of order
+		topic := must(eventbus.NewTopic[int](bus, fmt.Sprint(events)))
+		for range events {
+			must(topic.Publish(t.Context(), 1))
+		}
+	}
+	topics := newViewer(t, inspect.Config{Bus: bus}).view("bus", "").Topics
+	require.Equal(t, 211, topics.Total)
+	require.Len(t, topics.Rows, 50)
+	for i, topic := range topics.Rows {
+		require.Equal(t, fmt.Sprint(210-i), topic.Name)
+	}
+}
+
+func TestLongAndBrokenNamesAreShown(t *testing.T) {
+	bus := eventbus.New()
+	topic := must(eventbus.NewTopic[int](bus, "a\xff"))
+	must(topic.Subscribe(accept, eventbus.Named(strings.Repeat("€", 1<<20))))
+	got := newViewer(t, inspect.Config{Bus: bus}).view("bus", "")
+	require.Equal(t, "a\uFFFD", got.Topics.Rows[0].Name)
+	require.Equal(t, strings.Repeat("€", 85)+"…", got.Subscriptions.Rows[0].Name)
+}
