@@ -1,0 +1,173 @@
+package gateway
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/eventbus/eventbus/stream"
+)
+
+type receipt struct {
+	position
+	Duplicate bool `json:"duplicate"`
+}
+
+func (c *call) readValue() (json.RawMessage, error) {
+	values, err := c.readValues()
+	if err != nil {
+		return nil, err
+	}
+	return only(values)
+}
+
+// readMessage reads a request whose body is one value, or one CloudEvent.
+func (c *call) readMessage() (m message, err error) {
+	if c.isCloudEvent() {
+		m, err = c.readCloudEvent()
+	} else {
+		m.Value, err = c.readValue()
+	}
+	if err != nil {
+		return m, err
+	}
+	m.Key, m.ID = cmp.Or(c.query.Get("key"), m.Key), cmp.Or(c.query.Get("id"), m.ID)
+	given := map[string]bool{}
+	for _, header := range c.query["header"] {
+		name, value, ok := strings.Cut(header, ":")
+		if !ok || name == "" {
+			return m, invalid.because("header is %q, and must be like country:US", header)
+		}
+		if given[name] {
+			return m, invalid.because("the header %q is given twice", name)
+		}
+		given[name] = true
+		setHeader(&m, name, value)
+	}
+	addTrace(&m, c.r.Header)
+	return m, nil
+}
+
+// readBatch reads an array or JSON Lines, of envelopes or of CloudEvents.
+func (c *call) readBatch() ([]message, error) {
+	parse := parseEnvelope
+	if t := c.mediaType(); t == cloudEventBatchType || t == cloudEventType {
+		parse = structuredCloudEvent
+	} else if c.isCloudEvent() {
+		return nil, unsupported.because("a batch of CloudEvents must be %s; send a single one to /events", cloudEventBatchType)
+	}
+	items, err := c.readValues()
+	if err != nil {
+		return nil, err
+	}
+	if len(items) == 0 {
+		return nil, invalidJSON.because("the body is empty, and must be a JSON array or JSON Lines")
+	}
+	if len(items) == 1 && items[0][0] == '[' {
+		array := items[0]
+		items = nil
+		if err := json.Unmarshal(array, &items); err != nil {
+			return nil, err
+		}
+	}
+	if len(items) > c.limits.Batch {
+		return nil, tooLarge.because("the batch has %d events, and the limit is %d", len(items), c.limits.Batch)
+	}
+	ms := make([]message, len(items))
+	for i, item := range items {
+		if ms[i], err = parse(item); err != nil {
+			return nil, inBatch(err, i)
+		}
+		addTrace(&ms[i], c.r.Header)
+	}
+	return ms, nil
+}
+
+func parseEnvelope(item json.RawMessage) (message, error) {
+	var e struct {
+		Key     text            `json:"key"`
+		ID      text            `json:"id"`
+		Time    timestamp       `json:"time"`
+		Headers map[string]text `json:"headers"`
+		Value   json.RawMessage `json:"value"`
+	}
+	const form = `each event of a batch is {"value": ...}, with key, id, time and headers if wanted`
+	if p := decodeStrict(item, &e, invalid); p != nil {
+		p.Detail += "; " + form
+		return message{}, p
+	}
+	if e.Value == nil {
+		return message{}, invalid.because("there is no value; %s", form)
+	}
+	m := message{Key: string(e.Key), ID: string(e.ID), Time: time.Time(e.Time), Value: e.Value}
+	for name, value := range e.Headers {
+		setHeader(&m, name, string(value))
+	}
+	return m, nil
+}
+
+// inBatch says which event a problem is about.
+func inBatch(err error, i int) error {
+	var p *problem
+	if errors.As(err, &p) {
+		p.Index, p.Detail = &i, fmt.Sprintf("event %d: %s", i, p.Detail)
+	}
+	return err
+}
+
+func (g *Gateway) appendOne(c *call) error {
+	m, err := c.readMessage()
+	if err != nil {
+		return err
+	}
+	receipts, err := g.append(c, []message{m}, func(err error, _ int) error { return err })
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, receipts[0])
+}
+
+func (g *Gateway) appendBatch(c *call) error {
+	ms, err := c.readBatch()
+	if err != nil {
+		return err
+	}
+	receipts, err := g.append(c, ms, inBatch)
+	if err != nil {
+		p := g.explain(err)
+		p.Receipts = receipts
+		return p
+	}
+	return c.reply(http.StatusOK, map[string][]receipt{"receipts": receipts})
+}
+
+// append stores messages unless one breaks the schema, which blame then reports.
+func (g *Gateway) append(c *call, ms []message, blame func(err error, i int) error) (receipts []receipt, err error) {
+	routing := cmp.Or(c.query.Get("routing"), "key")
+	if routing != "key" && routing != "round-robin" {
+		return nil, invalid.because("routing is %q, and must be key or round-robin", routing)
+	}
+	var stored []stream.Receipt
+	err = g.streams.use(c.ctx, c.Name, func(s *openStream) (err error) {
+		for i, m := range ms {
+			if err := s.validate(m.Value); err != nil {
+				return blame(err, i)
+			}
+		}
+		to := s.Stream
+		if routing == "round-robin" {
+			to = s.inTurn
+		}
+		stored, err = to.AppendMessages(c.ctx, ms...)
+		return err
+	})
+	receipts = make([]receipt, len(stored))
+	for i, r := range stored {
+		receipts[i] = receipt{position(r.Position), r.Duplicate}
+	}
+	return receipts, err
+}

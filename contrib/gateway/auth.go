@@ -1,0 +1,134 @@
+package gateway
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+)
+
+// An Authorizer decides whether a request may have an access. Nil allows it,
+// [ErrUnauthenticated] refuses it with 401, and any other error with 403. The
+// client is not shown the error.
+//
+// It runs concurrently, before the body is read and before the name is looked
+// up, and once for an event stream. It should refuse actions it does not know.
+type Authorizer func(r *http.Request, a Access) error
+
+// An Access is what a request wants to do.
+type Access struct {
+	Action Action
+	Name   string // of the topic or stream; empty for List and SignIn
+	Group  string // of the group, if the action concerns one
+}
+
+// An Action is a kind of access.
+type Action string
+
+// The actions that an [Authorizer] is asked about.
+const (
+	Publish   Action = "publish"   // to a topic
+	Subscribe Action = "subscribe" // to a topic
+
+	CreateStream Action = "create-stream"
+	DeleteStream Action = "delete-stream"
+	Describe     Action = "describe" // a stream or a group: settings and lag, but no events
+	Append       Action = "append"   // to a stream
+	Follow       Action = "follow"   // a stream
+
+	CreateGroup Action = "create-group"
+	DeleteGroup Action = "delete-group"
+	Consume     Action = "consume" // be a member of a group; read and discard its dead letters
+
+	// List is asked before topics or streams are listed. The list then has the
+	// topics that allow Publish or Subscribe, or the streams that allow Describe.
+	List Action = "list"
+	// SignIn is asked before the request's token is put in a cookie.
+	SignIn Action = "sign-in"
+	// Inspect is asked for a handler behind [Gateway.Guard].
+	Inspect Action = "inspect"
+)
+
+// ErrUnauthenticated is what an [Authorizer] returns when a request's
+// credentials are missing or wrong.
+var ErrUnauthenticated = errors.New("missing or wrong credentials")
+
+// AllowAll is the [Authorizer] that lets anyone who can connect do anything.
+func AllowAll(*http.Request, Access) error { return nil }
+
+// RequireToken returns an [Authorizer] that lets a request do anything if its
+// [Token] is the given one. For an empty token it returns nil, which [New] refuses.
+func RequireToken(token string) Authorizer {
+	if token == "" {
+		return nil
+	}
+	// Comparing digests hides the token's length too.
+	want := sha256.Sum256([]byte(token))
+	return func(r *http.Request, _ Access) error {
+		if got := sha256.Sum256([]byte(Token(r))); subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
+			return ErrUnauthenticated
+		}
+		return nil
+	}
+}
+
+const tokenCookie = "eventbus_token"
+
+// Token returns the credential that a request carries, or "": its bearer token,
+// the password of its basic authentication, or else its eventbus_token cookie,
+// which POST /v1/session sets for the sake of EventSource.
+func Token(r *http.Request) string {
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(token)
+	}
+	if _, password, ok := r.BasicAuth(); ok {
+		return password
+	}
+	cookie, err := r.Cookie(tokenCookie)
+	if err != nil {
+		return ""
+	}
+	if token, err := url.PathUnescape(cookie.Value); err == nil {
+		return token
+	}
+	return cookie.Value
+}
+
+// ask returns the refusal of an access, or nil.
+func (g *Gateway) ask(r *http.Request, a Access) *problem {
+	switch err := g.authorize(r, a); {
+	case err == nil:
+		return nil
+	case errors.Is(err, ErrUnauthenticated):
+		return unauthenticated.because("credentials are missing or wrong: send a bearer token, or the %s cookie", tokenCookie)
+	case a.Name == "":
+		return forbidden.because("the action %q is not allowed", a.Action)
+	}
+	return forbidden.because("the action %q is not allowed on %q", a.Action, a.Name)
+}
+
+func (g *Gateway) allows(c *call, action Action, name string) bool {
+	return g.authorize(c.r, Access{Action: action, Name: name}) == nil
+}
+
+func (g *Gateway) signIn(c *call) error {
+	token := Token(c.r)
+	if token == "" {
+		return invalid.because("there is no token to keep: send it as Authorization: Bearer")
+	}
+	return c.setCookie(url.PathEscape(token), 0)
+}
+
+func (g *Gateway) signOut(c *call) error { return c.setCookie("", -1) }
+
+func (c *call) setCookie(value string, maxAge int) error {
+	cookie := &http.Cookie{Name: tokenCookie, Value: value, Path: "/", MaxAge: maxAge, HttpOnly: true, SameSite: http.SameSiteLaxMode}
+	if c.r.TLS != nil || c.r.Header.Get("X-Forwarded-Proto") == "https" {
+		// A listed origin may be on another site. The origin check keeps the rest out.
+		cookie.Secure, cookie.SameSite = true, http.SameSiteNoneMode
+	}
+	http.SetCookie(c.w, cookie)
+	return c.done()
+}

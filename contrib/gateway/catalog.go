@@ -1,0 +1,140 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+
+	"github.com/eventbus/eventbus/stream"
+)
+
+// Where the gateway keeps its own settings in the metadata of streams and
+// groups. They are part of the stored format.
+const (
+	schemaKey = "gateway.schema"
+	filterKey = "gateway.filter"
+)
+
+// A catalog finds the streams that a gateway exposes.
+type catalog struct {
+	engine   *stream.Engine  // nil if there are none
+	only     map[string]bool // nil for all
+	limit    int
+	creating slots // makes counting and creating one step, on this gateway
+
+	mu     sync.Mutex
+	opened map[string]*openStream
+}
+
+// An openStream is a stream with what the gateway derives from it. It goes
+// stale only when the stream is deleted, and then gives [stream.ErrNotFound].
+type openStream struct {
+	*stream.Stream[[]byte]
+	inTurn   *stream.Stream[[]byte]
+	settings stream.Settings
+	epoch    string
+	schema   func() (*jsonschema.Schema, error) // nil if there is none
+	creating slots                              // of groups, as the catalog's is of streams
+}
+
+type rawCodec struct{}
+
+func (rawCodec) Marshal(b []byte) ([]byte, error)   { return b, nil }
+func (rawCodec) Unmarshal(b []byte) ([]byte, error) { return b, nil }
+
+func openRaw(ctx context.Context, e *stream.Engine, name string) (*stream.Stream[[]byte], error) {
+	return stream.Open(ctx, e, name, stream.Config[[]byte]{Codec: rawCodec{}, MustExist: true})
+}
+
+func (c *catalog) expose(e *stream.Engine, names []string) {
+	c.engine, c.creating, c.opened = e, make(slots, 1), map[string]*openStream{}
+	if len(names) > 0 {
+		c.only = map[string]bool{}
+	}
+	for _, name := range names {
+		c.only[name] = true
+	}
+}
+
+func (c *catalog) exposes(name string) bool {
+	return c.engine != nil && (c.only == nil || c.only[name])
+}
+
+func (c *catalog) check(name string) error {
+	if !c.exposes(name) {
+		return notFound.because("the gateway exposes no stream %q", name)
+	}
+	return nil
+}
+
+func (c *catalog) names(ctx context.Context) ([]string, error) {
+	if c.engine == nil {
+		return nil, nil
+	}
+	names, err := c.engine.Streams(ctx)
+	slices.Sort(names)
+	return slices.DeleteFunc(names, func(name string) bool { return !c.exposes(name) }), err
+}
+
+// open returns the stream that has the name now.
+func (c *catalog) open(ctx context.Context, name string) (*openStream, error) {
+	if err := c.check(name); err != nil {
+		return nil, err
+	}
+	raw, err := openRaw(ctx, c.engine, name)
+	if errors.Is(err, stream.ErrNotFound) {
+		c.forget(name)
+		return nil, notFound.because("there is no stream %q; PUT creates one", name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	settings := raw.Settings()
+	s := &openStream{Stream: raw, inTurn: raw.WithRouter(stream.RoundRobin()), settings: settings, epoch: epochOf(settings), creating: make(slots, 1)}
+	if schema, ok := settings.Metadata[schemaKey]; ok {
+		s.schema = sync.OnceValues(func() (*jsonschema.Schema, error) { return compileSchema(schema) })
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if known := c.opened[name]; known != nil && known.epoch == s.epoch {
+		return known, nil
+	}
+	if len(c.opened) >= 2*c.limit {
+		clear(c.opened) // others have deleted many of them
+	}
+	c.opened[name] = s
+	return s, nil
+}
+
+func (c *catalog) forget(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.opened, name)
+}
+
+// use calls f with the named stream, and spares the store a look-up if it can.
+// When f finds the stream gone or breaks its schema, the name may have passed
+// to another stream, which f is then given.
+func (c *catalog) use(ctx context.Context, name string, f func(*openStream) error) error {
+	c.mu.Lock()
+	known := c.opened[name]
+	c.mu.Unlock()
+	var refusal error
+	if known != nil {
+		if refusal = f(known); !errors.Is(refusal, stream.ErrNotFound) && !invalidEvent.is(refusal) {
+			return refusal
+		}
+	}
+	s, err := c.open(ctx, name)
+	switch {
+	case err != nil:
+		return err
+	case s == known:
+		return refusal
+	}
+	return f(s)
+}

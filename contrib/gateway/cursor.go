@@ -1,0 +1,106 @@
+package gateway
+
+import (
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/eventbus/eventbus/stream"
+)
+
+// A cursor is the next offset to read in each of some partitions. As text it is
+// "epoch@0:17,1:4"; one that a person writes may leave out the epoch.
+type cursor struct {
+	epoch string            // tells the stream from others that have had its name
+	next  []stream.Position // in order of partition
+}
+
+func epochOf(s stream.Settings) string { return strconv.FormatUint(uint64(s.Created.UnixMicro()), 36) }
+
+func (c cursor) appendTo(b []byte) []byte {
+	if c.epoch != "" {
+		b = append(append(b, c.epoch...), '@')
+	}
+	for i, p := range c.next {
+		if i > 0 {
+			b = append(b, ',')
+		}
+		b = append(strconv.AppendInt(b, int64(p.Partition), 10), ':')
+		b = strconv.AppendUint(b, p.Offset, 10)
+	}
+	return b
+}
+
+func (c cursor) String() string { return string(c.appendTo(nil)) }
+
+func parseCursor(s string) (c cursor, ok bool) {
+	if epoch, rest, found := strings.Cut(s, "@"); found {
+		if epoch == "" || strings.Trim(epoch, "0123456789abcdefghijklmnopqrstuvwxyz") != "" {
+			return cursor{}, false
+		}
+		c.epoch, s = epoch, rest
+	}
+	for pair := range strings.SplitSeq(s, ",") {
+		partition, offset, _ := strings.Cut(pair, ":")
+		p, ok := parsePosition(partition, offset)
+		if !ok {
+			return cursor{}, false
+		}
+		c.next = append(c.next, p)
+	}
+	slices.SortFunc(c.next, func(a, b stream.Position) int { return a.Partition - b.Partition })
+	for i := 1; i < len(c.next); i++ {
+		if c.next[i].Partition == c.next[i-1].Partition {
+			return cursor{}, false
+		}
+	}
+	return c, true
+}
+
+func parsePosition(partition, offset string) (stream.Position, bool) {
+	p, errP := strconv.ParseUint(partition, 10, 16)
+	o, errO := strconv.ParseUint(offset, 10, 64)
+	return stream.Position{Partition: int(p), Offset: o}, errP == nil && errO == nil && o < math.MaxUint64
+}
+
+// parseStart reads where a client wants to begin in a stream. A cursor into an
+// earlier stream of the same name is stale, and stands for this one's beginning.
+func parseStart(from string, s stream.Settings) (_ stream.Start, stale bool, err error) {
+	switch from {
+	case "oldest":
+		return stream.Oldest(), false, nil
+	case "newest":
+		return stream.Newest(), false, nil
+	}
+	if t, ok := parseTime(from); ok {
+		return stream.Since(t), false, nil
+	}
+	c, ok := parseCursor(from)
+	if !ok {
+		return stream.Start{}, false, invalid.because(
+			"cannot start from %.100q: use oldest, newest, a time such as %s, or a cursor such as 0:17,1:4", from, exampleTime)
+	}
+	if stale = c.epoch != "" && c.epoch != epochOf(s); stale {
+		c.next = make([]stream.Position, s.Partitions)
+		for p := range c.next {
+			c.next[p].Partition = p
+		}
+	}
+	return stream.From(c.next...), stale, nil
+}
+
+const exampleTime = "2026-01-02T15:04:05Z"
+
+// parseTime reads RFC 3339, also with a space for the T, as Python and SQL
+// write it, or for the zone's plus sign, as an unescaped query delivers it.
+func parseTime(s string) (time.Time, bool) {
+	const date = len(time.DateOnly)
+	if len(s) <= date {
+		return time.Time{}, false
+	}
+	s = s[:date] + strings.Replace(s[date:date+1], " ", "T", 1) + strings.Replace(s[date+1:], " ", "+", 1)
+	t, err := time.Parse(time.RFC3339, strings.ToUpper(s))
+	return t, err == nil
+}

@@ -1,0 +1,97 @@
+package gateway
+
+import (
+	"encoding/json"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/eventbus/eventbus/stream"
+)
+
+// The gateway reads and writes payloads as bytes, which are JSON unless a
+// program stored them with a codec of its own.
+type (
+	record  = stream.Record[[]byte]
+	message = stream.Message[[]byte]
+)
+
+// An event is a record on its way to any number of clients, which share it.
+// That of a topic has only a value and headers.
+type event struct {
+	record
+	feed *feed  // that carries it, if it is live
+	data []byte // as clients get it
+
+	decode  sync.Once
+	decoded any // the value, for filters
+}
+
+// eventOverhead stands for the memory that a queued event takes beside its data.
+const eventOverhead = 256
+
+func (e *event) weight() int { return len(e.data) + eventOverhead }
+
+func (e *event) value() any {
+	e.decode.Do(func() { e.decoded = decodeForFilter(e.Value) })
+	return e.decoded
+}
+
+func newStreamEvent(r record) *event {
+	return &event{record: r, data: encode(viewRecord(r))}
+}
+
+// dataWith returns what a client gets of an event that its filter did not reject.
+func (e *event) dataWith(v verdict) []byte {
+	if v == undecided {
+		return append([]byte(`{"unfiltered":true,`), e.data[1:]...)
+	}
+	return e.data
+}
+
+type position struct {
+	Partition int    `json:"partition"`
+	Offset    uint64 `json:"offset"`
+}
+
+type recordView struct {
+	position
+	Key         string            `json:"key,omitempty"`
+	ID          string            `json:"id,omitempty"`
+	Time        time.Time         `json:"time"`
+	Headers     map[string]string `json:"headers,omitempty"`
+	Attempt     int               `json:"attempt,omitempty"`
+	Lost        uint64            `json:"lost,omitempty"`
+	Value       json.RawMessage   `json:"value,omitempty"`
+	ValueBase64 []byte            `json:"value_base64,omitempty"`
+}
+
+func viewRecord(r record) recordView {
+	v := recordView{position: position(r.Position), Key: r.Key, ID: r.ID, Time: r.Time.UTC(), Headers: r.Headers, Attempt: r.Attempt}
+	if r.Attempt > 0 {
+		v.Lost = r.Lost // a follower is told by a gap event instead
+	}
+	if json.Valid(r.Value) && utf8.Valid(r.Value) {
+		v.Value = r.Value
+	} else {
+		v.ValueBase64 = r.Value
+	}
+	return v
+}
+
+// A page collects events for one response, up to a number and a size. It
+// takes the first whatever its size.
+type page struct {
+	items        []json.RawMessage
+	count, bytes int // that there is room for
+}
+
+func newPage(count, bytes int) *page { return &page{[]json.RawMessage{}, count, bytes} }
+
+func (p *page) add(item []byte) (added bool) {
+	if p.count == 0 || len(p.items) > 0 && len(item) > p.bytes {
+		return false
+	}
+	p.items, p.count, p.bytes = append(p.items, item), p.count-1, p.bytes-len(item)
+	return true
+}

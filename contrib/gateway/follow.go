@@ -1,0 +1,265 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"github.com/eventbus/eventbus/stream"
+)
+
+// A follower sends a stream to one client. Whether an event comes from the
+// store or from the shared feed, its offset alone decides what is sent: nothing
+// if the cursor has passed it, and a gap first if it is ahead of the cursor.
+type follower struct {
+	*eventWriter
+	gateway *Gateway
+	call    *call
+	stream  *openStream
+	filter  *filter
+	cursor  cursor
+	id      []byte // the cursor as it was last sent
+	moved   bool   // the filter has moved the cursor since
+}
+
+func (g *Gateway) follow(c *call) error {
+	f := &follower{gateway: g, call: c}
+	live, err := strconv.ParseBool(cmp.Or(c.query.Get("follow"), "true"))
+	if err != nil {
+		return invalid.because("follow is %q, and must be true or false", c.query.Get("follow"))
+	}
+	if f.filter, err = compileFilter(streamScope, c.query.Get("filter"), c.limits); err != nil {
+		return err
+	}
+	ends, stale, err := f.locate()
+	if err != nil {
+		return err
+	}
+
+	f.eventWriter = c.openEvents(usualRetry)
+	if stale {
+		f.announce("reset")
+	}
+	f.announce("ready")
+	if live {
+		err = f.followLive(ends)
+	} else {
+		err = f.catchUp(func(p int) uint64 { return ends[p].Offset })
+	}
+	f.reportProgress()
+	g.finish(f.eventWriter, err)
+	return nil
+}
+
+// locate opens the stream, sets the cursor, and returns where the partitions end.
+func (f *follower) locate() (ends []stream.Position, stale bool, err error) {
+	c := f.call
+	ctx, cancel := f.gateway.timed(c.ctx)
+	defer cancel()
+	if f.stream, err = f.gateway.streams.open(ctx, c.Name); err != nil {
+		return nil, false, err
+	}
+	// EventSource reconnects to the same URL, so the header must win.
+	from := cmp.Or(c.r.Header.Get("Last-Event-ID"), c.query.Get("from"), "newest")
+	start, stale, err := parseStart(from, f.stream.settings)
+	if err != nil {
+		return nil, false, err
+	}
+	if ends, err = f.stream.Positions(ctx, stream.Newest()); err != nil {
+		return nil, false, err
+	}
+	next := slices.Clone(ends)
+	if from != "newest" {
+		if next, err = f.stream.Positions(ctx, start); err != nil {
+			return nil, false, err
+		}
+	}
+	if c.query.Has("partitions") {
+		if next, err = choosePartitions(next, c.query.Get("partitions")); err != nil {
+			return nil, false, err
+		}
+	}
+	f.cursor = cursor{f.stream.epoch, next}
+	return ends, stale, nil
+}
+
+func choosePartitions(all []stream.Position, list string) ([]stream.Position, error) {
+	chosen := make([]bool, len(all))
+	for item := range strings.SplitSeq(list, ",") {
+		p, err := strconv.Atoi(strings.TrimSpace(item))
+		if err != nil || p < 0 || p >= len(all) {
+			return nil, invalid.because("partitions has %q, and must be numbers from 0 to %d with commas between", item, len(all)-1)
+		}
+		chosen[p] = true
+	}
+	return slices.DeleteFunc(all, func(p stream.Position) bool { return !chosen[p.Partition] }), nil
+}
+
+// followLive alternates between the store and the feed, which it leaves only
+// if the client cannot keep up.
+func (f *follower) followLive(ends []stream.Position) error {
+	feed, err := f.gateway.hub.acquire(feedKey{f.call.Name, f.stream.epoch}, f.stream.source(ends))
+	if err != nil {
+		return err
+	}
+	defer feed.release()
+	for {
+		if err := f.join(feed); !errors.Is(err, errBehind) {
+			return err
+		}
+	}
+}
+
+func (f *follower) join(feed *feed) error {
+	head := func(p int) uint64 { return feed.heads[p].Load() }
+	// The long way is gone before the queue starts to fill.
+	if err := f.catchUp(head); err != nil {
+		return err
+	}
+	l, err := feed.listen(f.call, f)
+	if err != nil {
+		return err
+	}
+	defer l.close()
+	if err := f.catchUp(head); err != nil {
+		return err
+	}
+	return l.relay()
+}
+
+// source feeds the events of a stream from the given positions on.
+func (s *openStream) source(from []stream.Position) source {
+	return func(f *feed) (func() error, error) {
+		f.heads = make([]atomic.Uint64, len(from))
+		for p := range from {
+			f.heads[p].Store(from[p].Offset)
+		}
+		return func() error {
+			for r, err := range s.Read(f.ctx, stream.From(from...)) {
+				if err != nil {
+					return err
+				}
+				// The head moves first. A client that listens and then sees
+				// the old head is therefore sure to get this event.
+				f.heads[r.Partition].Store(r.Offset + 1)
+				if err := f.publish(newStreamEvent(r)); err != nil {
+					return err
+				}
+			}
+			return nil
+		}, nil
+	}
+}
+
+// catchUp sends what the store has below the partitions' present ends, taking
+// the partitions in turn.
+func (f *follower) catchUp(end func(partition int) uint64) error {
+	until := make([]uint64, len(f.cursor.next))
+	for i, at := range f.cursor.next {
+		until[i] = end(at.Partition)
+	}
+	for behind := true; behind; {
+		behind = false
+		for i := range until {
+			at := &f.cursor.next[i]
+			if at.Offset >= until[i] {
+				continue
+			}
+			behind = true
+			if err := f.flush(); err != nil {
+				return err
+			}
+			events, reached, err := f.fetch(*at, until[i])
+			if err != nil {
+				return cmp.Or(context.Cause(f.call.ctx), err)
+			}
+			for _, e := range events {
+				f.deliver(e)
+			}
+			f.skipTo(at, reached)
+			f.reportProgress()
+		}
+	}
+	return nil
+}
+
+// fetch reads some events of a partition, and says up to which offset there are
+// no others. It is done with the store before the client, which may be slow,
+// gets any of them.
+func (f *follower) fetch(from stream.Position, until uint64) (events []*event, reached uint64, err error) {
+	ctx, cancel := f.gateway.timed(f.call.ctx)
+	defer cancel()
+	if err := f.gateway.catchUps.take(ctx); err != nil {
+		return nil, 0, err
+	}
+	defer f.gateway.catchUps.release()
+
+	room := catchUpBytes
+	for r, err := range f.stream.Read(ctx, stream.From(from), stream.Only(from.Partition), stream.UntilEnd()) {
+		if err != nil {
+			return nil, 0, err
+		}
+		if r.Offset >= until {
+			return events, r.Offset, nil
+		}
+		e := newStreamEvent(r)
+		events = append(events, e)
+		if room -= e.weight(); room <= 0 || r.Offset+1 == until {
+			return events, r.Offset + 1, nil
+		}
+	}
+	return events, until, nil
+}
+
+func (f *follower) deliver(e *event) {
+	i, followed := slices.BinarySearchFunc(f.cursor.next, e.Partition, func(at stream.Position, p int) int { return at.Partition - p })
+	if !followed || e.Offset < f.cursor.next[i].Offset || f.err != nil {
+		return
+	}
+	at := &f.cursor.next[i]
+	f.skipTo(at, e.Offset)
+	at.Offset++
+	f.moved = true
+	if v := f.filter.judge(e); v != rejected {
+		f.sendWithCursor("", e.dataWith(v))
+	}
+}
+
+// skipTo tells the client of the events before an offset that are gone.
+func (f *follower) skipTo(at *stream.Position, offset uint64) {
+	if offset <= at.Offset {
+		return
+	}
+	gap := struct {
+		position
+		Lost uint64 `json:"lost"`
+	}{position(*at), offset - at.Offset}
+	at.Offset = offset
+	f.sendWithCursor("gap", encode(gap))
+}
+
+func (f *follower) sendWithCursor(name string, data []byte) {
+	f.id, f.moved = f.cursor.appendTo(f.id[:0]), false
+	f.send(name, f.id, data)
+}
+
+func (f *follower) announce(name string) {
+	f.sendWithCursor(name, encode(map[string]string{"cursor": f.cursor.String()}))
+}
+
+// reportProgress moves the client past events that its filter rejected, or it
+// would read them again on resuming, or be told that it had lost them.
+func (f *follower) reportProgress() {
+	if f.moved {
+		f.announce("cursor")
+	}
+}
+
+func (f *follower) ping() {
+	f.reportProgress()
+	f.eventWriter.ping()
+}

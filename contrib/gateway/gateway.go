@@ -1,0 +1,178 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"sync"
+
+	"github.com/eventbus/eventbus"
+	"github.com/eventbus/eventbus/stream"
+)
+
+// A Gateway is the HTTP face of some topics and streams. Make one with [New].
+type Gateway struct {
+	authorize Authorizer
+	limits    Limits
+	logger    *slog.Logger
+	origins   originPolicy
+	mux       *http.ServeMux
+
+	topics  map[string]*topic
+	streams catalog
+	members roll
+	hub     *hub
+
+	requests    slots
+	connections slots
+	catchUps    slots
+
+	// mu orders the start of work that Close waits for against Close.
+	mu      sync.Mutex
+	open    context.Context // done once Close is called
+	close   context.CancelFunc
+	waiting sync.WaitGroup
+}
+
+// New makes a gateway. The authorizer is required: to let anyone do anything,
+// pass [AllowAll]. A mistake in the arguments is [eventbus.ErrInvalid].
+func New(authorize Authorizer, opts ...Option) (*Gateway, error) {
+	if authorize == nil {
+		return nil, misuse("nil Authorizer; to allow everything, pass gateway.AllowAll")
+	}
+	g := &Gateway{authorize: authorize, limits: defaultLimits, topics: map[string]*topic{}}
+	for _, opt := range opts {
+		if opt == nil {
+			return nil, misuse("nil Option")
+		}
+		if err := opt(g); err != nil {
+			return nil, err
+		}
+	}
+	var err error
+	if g.hub, err = newHub(g.limits.Backlog); err != nil {
+		return nil, err
+	}
+	g.streams.limit, g.members.limit = g.limits.Streams, g.limits.Members
+	g.members.members = map[memberKey]*member{}
+	g.requests = make(slots, g.limits.Requests)
+	g.connections = make(slots, g.limits.Connections)
+	g.catchUps = make(slots, maxCatchUps)
+	g.open, g.close = context.WithCancel(context.Background())
+	g.mux = g.newMux()
+	return g, nil
+}
+
+func misuse(format string, args ...any) error {
+	return fmt.Errorf("gateway: %w: %s", eventbus.ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+// ServeHTTP answers a request for one of the routes under /v1/.
+func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if g.origins.admit(w, r) {
+		g.mux.ServeHTTP(w, r)
+	}
+}
+
+// Guard puts another handler, such as a debug page, behind the gateway's checks
+// of origin and host and its [Authorizer], which is asked for [Inspect] with
+// the given name. A browser that has no credentials prompts for a password,
+// which [Token] returns.
+func (g *Gateway) Guard(name string, h http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !g.origins.admit(w, r) {
+			return
+		}
+		if p := g.ask(r, Access{Action: Inspect, Name: name}); p != nil {
+			if p.Status == http.StatusUnauthorized {
+				w.Header().Add("WWW-Authenticate", `Basic realm="eventbus", charset="UTF-8"`)
+			}
+			p.write(w)
+			return
+		}
+		h.ServeHTTP(w, r)
+	})
+}
+
+// Bus returns the gateway's own bus, on which every live event stream is a
+// subscription, for an inspector or metrics to watch. Do not close it, or
+// publish or subscribe on it.
+func (g *Gateway) Bus() *eventbus.Bus { return g.hub.bus }
+
+// Close ends event streams and long polls, makes members leave their groups,
+// and refuses new requests. It takes a few seconds at most, whatever the
+// clients do. Other requests that are running carry on, for
+// [http.Server.Shutdown] to wait for. The topics and the engine stay open.
+//
+// Close may be repeated. An error means that a member could not leave, so that
+// its partitions move only after the session timeout.
+func (g *Gateway) Close() error {
+	g.mu.Lock()
+	g.close()
+	g.mu.Unlock()
+	g.waiting.Wait()
+	g.hub.wait()
+	return g.members.close()
+}
+
+// hold registers a request that Close must end and wait for.
+func (g *Gateway) hold(ctx context.Context) (_ context.Context, release func(), err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.open.Err() != nil {
+		return nil, nil, errClosing
+	}
+	g.waiting.Add(1)
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(g.open, func() { cancel(errClosing) })
+	return ctx, func() {
+		stop()
+		cancel(nil)
+		g.waiting.Done()
+	}, nil
+}
+
+// timed bounds one operation of the engine or the bus.
+func (g *Gateway) timed(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, g.limits.RequestTimeout)
+}
+
+func (g *Gateway) log() *slog.Logger { return cmp.Or(g.logger, slog.Default()) }
+
+func (g *Gateway) health(c *call) error {
+	if g.streams.engine != nil {
+		// Any definite answer shows that the store is there.
+		ctx, cancel := context.WithTimeout(c.ctx, healthTimeout)
+		defer cancel()
+		if _, err := openRaw(ctx, g.streams.engine, "health"); err != nil && !errors.Is(err, stream.ErrNotFound) {
+			return err
+		}
+	}
+	return c.reply(http.StatusOK, map[string]string{"status": "ok"})
+}
+
+// slots is a counting semaphore.
+type slots chan struct{}
+
+func (s slots) try() bool {
+	select {
+	case s <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+func (s slots) take(ctx context.Context) error {
+	select {
+	case s <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (s slots) release() { <-s }

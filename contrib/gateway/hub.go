@@ -1,0 +1,193 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/eventbus/eventbus"
+)
+
+// A hub shares events among live clients. Each topic or stream that has any has
+// one feed, which encodes its events and publishes them on the hub's bus, where
+// each client has a queue.
+type hub struct {
+	bus     *eventbus.Bus
+	events  *eventbus.Topic[*event]
+	byFeed  *eventbus.Index[*event, *feed]
+	backlog int
+	running sync.WaitGroup
+
+	mu    sync.Mutex
+	feeds map[feedKey]*feed
+}
+
+type feedKey struct {
+	name  string
+	epoch string // empty for a topic
+}
+
+type feed struct {
+	hub   *hub
+	key   feedKey
+	users int // guarded by hub.mu
+	ctx   context.Context
+	stop  context.CancelCauseFunc
+
+	// heads has, for each partition of a stream, an offset from which on no
+	// event has yet been published.
+	heads []atomic.Uint64
+}
+
+func newHub(backlog int) (*hub, error) {
+	bus := eventbus.New()
+	events, err := eventbus.NewTopic[*event](bus, "gateway.live")
+	if err != nil {
+		return nil, err
+	}
+	byFeed := eventbus.NewIndex(events, func(e *event) *feed { return e.feed })
+	return &hub{bus: bus, events: events, byFeed: byFeed, backlog: backlog, feeds: map[feedKey]*feed{}}, nil
+}
+
+// A source readies a new feed, without waiting for anything. It returns the
+// function that runs the feed until its context ends, or says why it cannot.
+type source func(*feed) (run func() error, err error)
+
+// acquire returns the feed for a key, starting it if need be. The caller must release it.
+func (h *hub) acquire(key feedKey, start source) (*feed, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	f := h.feeds[key]
+	if f == nil || f.ctx.Err() != nil {
+		f = &feed{hub: h, key: key}
+		f.ctx, f.stop = context.WithCancelCause(context.Background())
+		run, err := start(f)
+		if err != nil {
+			f.stop(err)
+			return nil, err
+		}
+		h.feeds[key] = f
+		h.running.Go(func() { f.stop(run()) })
+	}
+	f.users++
+	return f, nil
+}
+
+func (f *feed) release() {
+	h := f.hub
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if f.users--; f.users > 0 {
+		return
+	}
+	f.stop(nil)
+	if h.feeds[f.key] == f {
+		delete(h.feeds, f.key)
+	}
+}
+
+// wait returns when the feeds, which must all have been released, have stopped.
+func (h *hub) wait() { h.running.Wait() }
+
+func (f *feed) publish(e *event) error {
+	e.feed = f
+	_, err := f.hub.events.Publish(context.Background(), e)
+	return err
+}
+
+var errBehind = errors.New("the client is too far behind")
+
+// An audience is a client, as a listener sees it.
+type audience interface {
+	deliver(*event)
+	flush() error
+	ping()
+}
+
+// A listener is one client's queue of the events of a feed. It has every event
+// that was published after listen returned, up to the moment that it ends.
+type listener struct {
+	feed   *feed
+	to     audience
+	sub    *eventbus.Subscription
+	queued atomic.Int64 // the weight of the events in the queue
+	ctx    context.Context
+	end    context.CancelCauseFunc
+	unlink func() bool
+}
+
+// drainBudget is how many events are written between flushes, when more wait.
+const drainBudget = 256
+
+// listen starts to queue events for a client. The caller must close the listener.
+func (f *feed) listen(c *call, to audience) (_ *listener, err error) {
+	l := &listener{feed: f, to: to}
+	l.ctx, l.end = context.WithCancelCause(c.ctx)
+	l.sub, err = f.hub.byFeed.Equal(f).Where(l.admit).Subscribe(l.handle,
+		eventbus.Buffered(f.hub.capacity()), eventbus.Named(fmt.Sprintf("%s %s: %s", c.Action, c.Name, c.r.RemoteAddr)))
+	if err != nil {
+		l.end(err)
+		return nil, err
+	}
+	l.unlink = context.AfterFunc(f.ctx, func() { l.end(context.Cause(f.ctx)) })
+	return l, nil
+}
+
+// capacity is more events than admit lets in, as a queue is bounded by weight.
+func (h *hub) capacity() int { return h.backlog/eventOverhead + 2 }
+
+func (l *listener) admit(e *event) bool {
+	weight := int64(e.weight())
+	// What is queued never falls below the backlog again once this has failed.
+	if before := l.queued.Add(weight) - weight; before > int64(l.feed.hub.backlog) {
+		l.queued.Store(1 << 62)
+		l.end(errBehind)
+		return false
+	}
+	return true
+}
+
+func (l *listener) handle(_ context.Context, e *event) error {
+	l.queued.Add(-int64(e.weight()))
+	l.to.deliver(e)
+	return nil
+}
+
+// relay passes events on, in the caller's goroutine, and returns why it stopped.
+func (l *listener) relay() error {
+	idle := time.NewTicker(keepAlive)
+	defer idle.Stop()
+	for {
+		err := l.to.flush()
+		if err != nil {
+			return err
+		}
+		select {
+		case <-l.sub.Ready():
+			err = l.drain(drainBudget)
+		case <-idle.C:
+			l.to.ping()
+		case <-l.ctx.Done():
+			if err = l.drain(l.feed.hub.capacity()); err == nil {
+				err = context.Cause(l.ctx)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (l *listener) drain(budget int) error {
+	report, err := l.feed.hub.bus.Drain(context.Background(), l.sub.ID(), budget)
+	return errors.Join(err, report.Err())
+}
+
+func (l *listener) close() {
+	l.unlink()
+	l.end(nil)
+	l.sub.Unsubscribe()
+}

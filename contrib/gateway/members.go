@@ -1,0 +1,269 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/eventbus/eventbus/stream"
+)
+
+// A member is a client's place in a group.
+type member struct {
+	*stream.Member[[]byte]
+	key     memberKey
+	timeout time.Duration
+	filter  *filter
+	polling slots
+
+	// Guarded by the roll's mutex.
+	calls    int
+	lastCall time.Time
+	silence  *time.Timer
+
+	// A response can be lost. If the next poll went on from it, the client
+	// would commit past events that it never saw, so they are offered until settled.
+	mu        sync.Mutex
+	unsettled []record
+}
+
+func (g *Gateway) join(c *call) error {
+	var asked struct {
+		Partitions []int `json:"partitions"`
+	}
+	if err := c.readOptions(&asked); err != nil {
+		return err
+	}
+	var opts []stream.MemberOption
+	if asked.Partitions != nil {
+		opts = append(opts, stream.Assign(asked.Partitions...))
+	}
+	group, f, err := g.openFiltered(c)
+	if err != nil {
+		return err
+	}
+	m, err := g.members.add(func() (*member, error) {
+		joined, err := group.Join(c.ctx, opts...)
+		if err != nil {
+			return nil, err
+		}
+		return &member{
+			Member: joined, key: memberKey{c.Name, c.Group, joined.ID()},
+			timeout: group.Settings().SessionTimeout, filter: f, polling: make(slots, 1),
+		}, nil
+	})
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusCreated, struct {
+		Member         string   `json:"member"`
+		SessionTimeout duration `json:"session_timeout"`
+	}{m.ID(), duration(m.timeout)})
+}
+
+// openFiltered opens a group with the filter that is stored with it.
+func (g *Gateway) openFiltered(c *call) (*group, *filter, error) {
+	var f *filter
+	for source := ""; ; {
+		group, err := g.openGroup(c, f)
+		if err != nil {
+			return nil, nil, err
+		}
+		stored := group.Settings().Metadata[filterKey]
+		if stored == source {
+			return group, f, nil
+		}
+		// The limit on length was the business of the gateway that stored it.
+		limits := *c.limits
+		limits.Filter, source = len(stored), stored
+		if f, err = compileFilter(streamScope, source, &limits); err != nil {
+			return nil, nil, err
+		}
+	}
+}
+
+// withMember keeps the member that the call names alive while f runs.
+func (g *Gateway) withMember(c *call, f func(*member) error) error {
+	m, err := g.members.enter(memberKey{c.Name, c.Group, c.r.PathValue("member")})
+	if err != nil {
+		return err
+	}
+	defer g.members.exit(m)
+	return f(m)
+}
+
+const (
+	maxWait = 25 * time.Second // under the idle timeout of common proxies
+	minWait = 50 * time.Millisecond
+)
+
+func (g *Gateway) poll(c *call) error {
+	asked := struct {
+		Limit int      `json:"limit"`
+		Wait  duration `json:"wait"`
+	}{Wait: duration(maxWait)}
+	if err := c.readOptions(&asked); err != nil {
+		return err
+	}
+	page, err := c.pageFor(asked.Limit)
+	if err != nil {
+		return err
+	}
+	return g.withMember(c, func(m *member) error {
+		// A poll keeps its member alive, perhaps for a client that has
+		// vanished, so it lasts no longer than a silence may.
+		ctx, cancel := context.WithTimeout(c.ctx, max(minWait, min(time.Duration(asked.Wait), maxWait, m.timeout)))
+		defer cancel()
+		records, err := m.next(ctx, page.count)
+		switch {
+		case c.ctx.Err() != nil:
+			return context.Cause(c.ctx)
+		case err != nil && ctx.Err() == nil && g.members.has(m):
+			return err
+		}
+		for _, r := range records {
+			// The group's filter has passed it, but may have done so undecided.
+			e := newStreamEvent(r)
+			if !page.add(e.dataWith(m.filter.judge(e))) {
+				break
+			}
+		}
+		return c.reply(http.StatusOK, map[string]any{"events": page.items})
+	})
+}
+
+// next returns the records that are not settled, or else waits for new ones.
+func (m *member) next(ctx context.Context, limit int) ([]record, error) {
+	if err := m.polling.take(ctx); err != nil {
+		return nil, err
+	}
+	defer m.polling.release()
+	if again := m.keep(nil); len(again) > 0 {
+		if err := m.Commit(ctx); !errors.Is(err, stream.ErrNotOwner) {
+			return again, err
+		}
+		m.drop(func(record) bool { return true })
+	}
+	records, err := m.Poll(ctx, limit)
+	return m.keep(records), err
+}
+
+// keep adds to the unsettled records, and returns them all.
+func (m *member) keep(records []record) []record {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.unsettled = append(m.unsettled, records...)
+	return slices.Clone(m.unsettled)
+}
+
+func (m *member) drop(settled func(record) bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.unsettled = slices.DeleteFunc(m.unsettled, settled)
+}
+
+// askedPosition tells a missing number from zero.
+type askedPosition struct {
+	Partition *int    `json:"partition"`
+	Offset    *uint64 `json:"offset"`
+}
+
+func (p askedPosition) position() (stream.Position, error) {
+	if p.Partition == nil || p.Offset == nil {
+		return stream.Position{}, invalid.because("a position needs both partition and offset")
+	}
+	return stream.Position{Partition: *p.Partition, Offset: *p.Offset}, nil
+}
+
+// settling returns the context for a commit or a failure, which must not be
+// cut short by a client that hangs up: the member has to know the outcome.
+func (g *Gateway) settling(c *call) (context.Context, context.CancelFunc) {
+	return g.timed(context.WithoutCancel(c.ctx))
+}
+
+func (g *Gateway) commit(c *call) error {
+	var asked struct {
+		Positions []askedPosition `json:"positions"`
+	}
+	if err := c.readOptions(&asked); err != nil {
+		return err
+	}
+	if len(asked.Positions) > c.limits.Batch {
+		return tooLarge.because("there are %d positions, and the limit is %d", len(asked.Positions), c.limits.Batch)
+	}
+	through := make([]stream.Position, len(asked.Positions))
+	for i, p := range asked.Positions {
+		var err error
+		if through[i], err = p.position(); err != nil {
+			return err
+		}
+	}
+	return g.withMember(c, func(m *member) error {
+		ctx, cancel := g.settling(c)
+		defer cancel()
+		if err := m.commit(ctx, through); err != nil {
+			return err
+		}
+		return c.done()
+	})
+}
+
+func (m *member) commit(ctx context.Context, through []stream.Position) error {
+	err := m.Commit(ctx, through...)
+	for _, at := range through {
+		outcome := err
+		if err != nil && len(through) > 1 {
+			outcome = m.Commit(ctx, at) // the error may have been another's
+		}
+		lost := errors.Is(outcome, stream.ErrNotOwner)
+		m.drop(func(r record) bool {
+			return r.Partition == at.Partition && (lost || outcome == nil && r.Offset <= at.Offset)
+		})
+	}
+	return err
+}
+
+func (g *Gateway) fail(c *call) error {
+	var asked struct {
+		askedPosition
+		Cause     string `json:"cause"`
+		Permanent bool   `json:"permanent"`
+	}
+	if err := c.readOptions(&asked); err != nil {
+		return err
+	}
+	at, err := asked.position()
+	if err != nil {
+		return err
+	}
+	cause := errors.New(cmp.Or(asked.Cause, "the client gave no cause"))
+	if asked.Permanent {
+		cause = stream.Permanent(cause)
+	}
+	return g.withMember(c, func(m *member) error {
+		ctx, cancel := g.settling(c)
+		defer cancel()
+		err := m.Fail(ctx, at, cause)
+		if !errors.Is(err, stream.ErrInvalid) {
+			m.drop(func(r record) bool { return r.Partition == at.Partition })
+		}
+		if err != nil {
+			return err
+		}
+		return c.done()
+	})
+}
+
+func (g *Gateway) leave(c *call) error {
+	return g.withMember(c, func(m *member) error {
+		g.members.remove(m)
+		if err := m.Leave(c.ctx); err != nil {
+			return err
+		}
+		return c.done()
+	})
+}

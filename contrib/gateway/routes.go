@@ -1,0 +1,194 @@
+package gateway
+
+import (
+	"context"
+	_ "embed"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+)
+
+//go:embed openapi.yaml
+var openAPI []byte
+
+// A manner is how long a route's requests last.
+type manner uint8
+
+const (
+	brief       manner = iota
+	longPoll           // until there is something to say
+	eventStream        // until either side ends it
+)
+
+type route struct {
+	method, path string
+	action       Action // empty if anyone may ask
+	handle       func(*Gateway, *call) error
+	manner       manner
+	params       []string // of the query
+}
+
+const (
+	topicPath  = "/v1/topics/{name}"
+	streamPath = "/v1/streams/{name}"
+	groupPath  = streamPath + "/groups/{group}"
+	memberPath = groupPath + "/members/{member}"
+)
+
+var routes = []route{
+	{"GET", "/v1/health", "", (*Gateway).health, brief, nil},
+	{"GET", "/v1/openapi.yaml", "", (*Gateway).describeAPI, brief, nil},
+	{"POST", "/v1/session", SignIn, (*Gateway).signIn, brief, nil},
+	{"DELETE", "/v1/session", "", (*Gateway).signOut, brief, nil},
+
+	{"GET", "/v1/topics", List, (*Gateway).listTopics, brief, nil},
+	{"POST", topicPath + "/events", Publish, (*Gateway).publish, brief, nil},
+	{"GET", topicPath + "/events", Subscribe, (*Gateway).subscribe, eventStream, []string{"filter"}},
+
+	{"GET", "/v1/streams", List, (*Gateway).listStreams, brief, nil},
+	{"PUT", streamPath, CreateStream, (*Gateway).createStream, brief, nil},
+	{"GET", streamPath, Describe, (*Gateway).describeStream, brief, nil},
+	{"DELETE", streamPath, DeleteStream, (*Gateway).deleteStream, brief, nil},
+	{"POST", streamPath + "/events", Append, (*Gateway).appendOne, brief, []string{"key", "id", "header", "routing"}},
+	{"POST", streamPath + "/batch", Append, (*Gateway).appendBatch, brief, []string{"routing"}},
+	{"GET", streamPath + "/events", Follow, (*Gateway).follow, eventStream, []string{"from", "partitions", "filter", "follow"}},
+
+	{"PUT", groupPath, CreateGroup, (*Gateway).createGroup, brief, nil},
+	{"GET", groupPath, Describe, (*Gateway).describeGroup, brief, nil},
+	{"DELETE", groupPath, DeleteGroup, (*Gateway).deleteGroup, brief, nil},
+	{"GET", groupPath + "/dead-letters", Consume, (*Gateway).listDeadLetters, brief, []string{"limit", "skip"}},
+	{"DELETE", groupPath + "/dead-letters/{partition}/{offset}", Consume, (*Gateway).discardDeadLetter, brief, nil},
+
+	{"POST", groupPath + "/members", Consume, (*Gateway).join, brief, nil},
+	{"POST", memberPath + "/poll", Consume, (*Gateway).poll, longPoll, nil},
+	{"POST", memberPath + "/commit", Consume, (*Gateway).commit, brief, nil},
+	{"POST", memberPath + "/fail", Consume, (*Gateway).fail, brief, nil},
+	{"DELETE", memberPath, Consume, (*Gateway).leave, brief, nil},
+}
+
+// newMux leaves only paths to the mux, whose own 404 and 405 are plain text.
+func (g *Gateway) newMux() *http.ServeMux {
+	paths := map[string]map[string]*route{}
+	for i, rt := range routes {
+		if paths[rt.path] == nil {
+			paths[rt.path] = map[string]*route{}
+		}
+		paths[rt.path][rt.method] = &routes[i]
+		if rt.method == http.MethodGet && rt.manner == brief {
+			paths[rt.path][http.MethodHead] = &routes[i]
+		}
+	}
+	mux := http.NewServeMux()
+	for path, methods := range paths {
+		allow := strings.Join(slices.Sorted(maps.Keys(methods)), ", ")
+		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
+			if rt := methods[r.Method]; rt != nil {
+				g.serve(rt, w, r)
+				return
+			}
+			w.Header().Set("Allow", allow)
+			methodNotAllowed.because("this path takes %s, not %s", allow, r.Method).write(w)
+		})
+	}
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		notFound.because("there is no route %q; /v1/openapi.yaml lists them", r.URL.Path).write(w)
+	})
+	return mux
+}
+
+// A call is one request to a route.
+type call struct {
+	Access
+	ctx    context.Context
+	w      http.ResponseWriter
+	r      *http.Request
+	query  url.Values
+	limits *Limits
+	open   context.Context // the gateway's
+}
+
+func (g *Gateway) serve(rt *route, w http.ResponseWriter, r *http.Request) {
+	c := &call{Access: Access{rt.action, r.PathValue("name"), r.PathValue("group")}, w: w, r: r, limits: &g.limits, open: g.open}
+	if r.ContentLength != 0 {
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(g.limits.RequestTimeout))
+	}
+	err := g.run(rt, c)
+	if err == nil {
+		return
+	}
+	p := g.explain(err)
+	if rt.manner == eventStream && p.passing() {
+		// Any status but 200 stops an EventSource for good.
+		c.openEvents(refusedRetry).end(p.Code, p.Detail)
+		return
+	}
+	defer c.output().close()
+	p.write(w)
+}
+
+func (g *Gateway) run(rt *route, c *call) (err error) {
+	if g.open.Err() != nil {
+		return errClosing
+	}
+	room, what := g.connections, "event streams and polls"
+	if rt.manner == brief {
+		room, what = g.requests, "requests"
+	}
+	if !room.try() {
+		return overloaded.because("the gateway is at its limit of %d %s", cap(room), what)
+	}
+	defer room.release()
+
+	if rt.action != "" {
+		if p := g.ask(c.r, c.Access); p != nil {
+			return p
+		}
+	}
+	if c.query, err = parseQuery(c.r.URL.RawQuery, rt.params); err != nil {
+		return err
+	}
+	var release func()
+	if rt.manner == brief {
+		c.ctx, release = g.timed(c.r.Context())
+	} else if c.ctx, release, err = g.hold(c.r.Context()); err != nil {
+		return err
+	}
+	defer release()
+	return rt.handle(g, c)
+}
+
+// parseQuery refuses what it does not know, since a misspelt filter or key
+// would otherwise be dropped in silence. It lets pass what is meant for an
+// authorizer or a cache.
+func parseQuery(raw string, known []string) (url.Values, error) {
+	query, err := url.ParseQuery(raw)
+	if err != nil {
+		return nil, invalid.because("the query is not URL-encoded: %v", err)
+	}
+	for name, values := range query {
+		switch {
+		case name == "access_token" || strings.HasPrefix(name, "_"):
+		case len(known) == 0:
+			return nil, invalid.because("unknown query parameter %q: this route takes none", name)
+		case !slices.Contains(known, name):
+			return nil, invalid.because("unknown query parameter %q: this route takes %s, with URL-encoded values", name, strings.Join(known, ", "))
+		case len(values) > 1 && name != "header":
+			return nil, invalid.because("the query parameter %q is given %d times", name, len(values))
+		case !utf8.ValidString(strings.Join(values, " ")):
+			return nil, invalid.because("the query parameter %q is not UTF-8", name)
+		}
+	}
+	return query, nil
+}
+
+func (g *Gateway) describeAPI(c *call) error {
+	out := c.output()
+	defer out.close()
+	c.w.Header().Set("Content-Type", "application/yaml")
+	out.write(openAPI)
+	return nil
+}
