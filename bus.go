@@ -17,6 +17,8 @@ type Bus struct {
 	logger    *slog.Logger // nil for the default logger of the moment
 	hooks     hookChain
 	epoch     time.Time
+	number    caller // unique among buses
+	worker    func() // work, bound to the bus
 
 	async       context.Context // the cancellation of Async handlers
 	cancelAsync context.CancelCauseFunc
@@ -26,12 +28,13 @@ type Bus struct {
 	state    atomic.Int32  // written under mu
 	finished atomic.Uint64 // how many of the started publishes have returned
 
-	mu       sync.Mutex
-	sequence uint64
-	started  uint64  // publishes that went on to run user code, or to wait
-	depth    int     // of all queues together
-	scopes   []scope // unused; see newScopeLocked
-	counts   Counts
+	mu         sync.Mutex
+	sequence   uint64
+	started    uint64 // publishes that went on to run user code, or to wait
+	fills      uint64 // how often a queue that asked for Block has filled up
+	depth      int    // of all queues together
+	bareScopes slab[bareScope]
+	counts     Counts
 
 	topics   []*topic
 	byName   map[string]*topic
@@ -39,13 +42,18 @@ type Bus struct {
 
 	subscriptions roster.List[*listing]
 	buffered      map[SubscriptionID]*queue
+	funcNames     map[uintptr]string
 	issued        idCounter
 
-	drains  []*drain // those under way, in no order
-	working int      // how many of them are Async
-	stalls  map[*queue][]*stall
-	idle    signal // working has reached 0
-	settled signal // a publish has finished since the bus left stateOpen
+	drains      []*drain // those under way, in no order, and then spent ones to use again
+	draining    int      // how many are under way
+	working     int      // Async queues that are busy
+	waiting     lineup
+	spare       int // workers that were started and have yet to run
+	asyncScopes slab[scope]
+	stalls      map[*queue]map[*stall]bool // by what they hold up
+	idle        signal                     // working has reached 0
+	settled     signal                     // a publish has finished since the bus left stateOpen
 }
 
 const (
@@ -54,15 +62,16 @@ const (
 	stateClosed
 )
 
-// An Option configures a [Bus].
+// An Option configures a [Bus]. [New] calls it with the bus, which it may keep and read the stats of.
 type Option func(*Bus)
 
 // OnFailure sets the function that is told of every failed, dropped or expired event, in place of
 // the log. It is the outlet for dead letters.
 //
 // It runs on the goroutine that found the failure, so it may run concurrently, and it counts as a
-// handler. Its context has the values of the event's publisher. Its panics are logged, and so are
-// the failures of any event that it publishes with that context, or that follows from one.
+// handler. A publish calls it after its sync handlers. Its context has the values of the event's
+// publisher. Its panics are logged, and so are the failures of any event that it publishes on this bus
+// with that context, or that follows from one there.
 func OnFailure(f func(context.Context, *Failure)) Option {
 	return func(b *Bus) { b.onFailure = f }
 }
@@ -75,13 +84,16 @@ func WithLogger(l *slog.Logger) Option {
 // New makes a bus. It starts no goroutine, and one that is no longer needed can simply be dropped.
 func New(opts ...Option) *Bus {
 	b := &Bus{
-		epoch:    time.Now(),
-		refusing: make(chan struct{}),
-		closed:   make(chan struct{}),
-		byName:   map[string]*topic{},
-		buffered: map[SubscriptionID]*queue{},
-		stalls:   map[*queue][]*stall{},
+		epoch:     time.Now(),
+		number:    caller(busCount.Add(1)) * callerBus,
+		refusing:  make(chan struct{}),
+		closed:    make(chan struct{}),
+		byName:    map[string]*topic{},
+		buffered:  map[SubscriptionID]*queue{},
+		stalls:    map[*queue]map[*stall]bool{},
+		funcNames: map[uintptr]string{},
 	}
+	b.worker = b.work
 	b.async, b.cancelAsync = context.WithCancelCause(context.Background())
 	for _, opt := range opts {
 		if opt != nil {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"sync"
 
 	"github.com/eventbus/eventbus/internal/ring"
 )
@@ -20,263 +19,226 @@ import (
 // One Drain of a subscription runs at a time, and another gets [ErrAlreadyDraining]. Drain works on
 // a closed bus, and finds a subscription that has ended empty.
 func (b *Bus) Drain(ctx context.Context, id SubscriptionID, budget int) (DrainReport, error) {
-	d, err := b.beginDrain(ctx, id, budget)
+	err := b.check(ctx)
+	if err == nil && budget < 1 {
+		err = invalid("budget %d is below 1", budget)
+	}
 	if err != nil {
-		return DrainReport{}, refuse(fmt.Sprintf("drain subscription %d", id), err)
+		return DrainReport{}, refuseDrain(id, err)
 	}
-	if d == nil {
-		return DrainReport{}, nil
-	}
-	defer d.recycle()
-	d.run()
-	d.report.err = errors.Join(d.failures...)
-	if d.err != nil {
-		return d.report, refuseOn("drain", d.queue.sub.name, d.err)
-	}
-	return d.report, nil
-}
-
-// beginDrain returns neither a drain nor an error for a subscription that has ended.
-func (b *Bus) beginDrain(ctx context.Context, id SubscriptionID, budget int) (*drain, error) {
-	if err := b.check(ctx); err != nil {
-		return nil, err
-	}
-	if budget < 1 {
-		return nil, invalid("budget %d is below 1", budget)
-	}
-	caller, _ := b.callerOf(ctx)
-	parent := cancellationOf(ctx)
+	s := &scope{Context: cancellationOf(ctx)}
+	depth, cancelled := b.callerOf(ctx).depth(), ctx.Err()
 
 	b.mu.Lock()
-	defer b.mu.Unlock()
 	q := b.buffered[id]
-	switch {
-	case q == nil:
-		return nil, b.issued.checkBuffered(id)
-	case q.drain != nil:
-		return nil, fmt.Errorf("%q is %w", q.sub.name, ErrAlreadyDraining)
+	if q == nil || q.busy {
+		defer b.mu.Unlock()
+		if q != nil {
+			return DrainReport{}, refuseOn("drain", q.sub.name, ErrAlreadyDraining)
+		}
+		return DrainReport{}, refuseDrain(id, b.issued.checkBuffered(id))
 	}
-	var s *scope
-	if parent == background {
-		s = b.newScopeLocked()
-	} else {
-		s = &scope{Context: parent, bus: b, outer: caller, depth: caller.nesting()}
+	q.busy = true
+	d := q.beginLocked(s, b.number|caller(depth))
+	d.budget, d.err = budget, cancelled
+	report, err := d.runLocked()
+	if err != nil {
+		return report, refuseOn("drain", q.sub.name, err)
 	}
-	return q.beginLocked(s, budget), nil
+	return report, nil
 }
 
-// A drain is one call of Drain, or the life of one Async goroutine. Only a queue that is being
-// drained has one, so what draining needs costs an idle subscription nothing.
+func refuseDrain(id SubscriptionID, cause error) error {
+	if cause == nil {
+		return nil
+	}
+	return refuse(fmt.Sprintf("drain subscription %d", id), cause)
+}
+
+// A drain is one call of Drain, or a worker's turn at one queue. Only a queue that is being drained
+// has one, so what draining needs costs an idle subscription nothing.
 type drain struct {
 	queue    *queue
 	scope    *scope
+	slot     int // in bus.drains
 	ticket   ring.Ticket
 	contexts contextCache
-	budget   int
 	handling bool // an event has left the queue and has yet to be counted
+
+	// A worker has no use for these, and its budget never falls.
+	budget   int
 	report   DrainReport
 	failures []error
-	err      error
-
-	slot int    // in bus.drains
-	next *drain // in publication.woken
-	work func() // runs it in the background; kept, since making it would allocate
+	err      error // of the context
 }
 
-var drainPool sync.Pool
-
-func (q *queue) beginAsyncLocked() *drain {
+func (q *queue) beginLocked(s *scope, c caller) *drain {
 	b := q.sub.bus
-	b.working++
-	s := b.newScopeLocked()
-	s.Context = b.async
-	return q.beginLocked(s, math.MaxInt)
-}
-
-func (q *queue) beginLocked(s *scope, budget int) *drain {
-	d, _ := drainPool.Get().(*drain)
-	if d == nil {
-		d = new(drain)
-		d.work = func() {
-			d.run()
-			d.recycle()
-		}
+	if b.draining == len(b.drains) {
+		b.drains = append(b.drains, &drain{slot: b.draining})
 	}
-	b := s.bus
-	s.queue, q.drain = q, d
-	d.queue, d.scope, d.budget, d.slot = q, s, budget, len(b.drains)
-	b.drains = append(b.drains, d)
+	d := b.drains[b.draining]
+	b.draining++
+	s.queue, s.who = q, c
+	d.queue, d.scope, d.budget = q, s, math.MaxInt
 	return d
 }
 
-// startAll starts a list of Async drains.
-func (d *drain) startAll() {
-	for d != nil {
-		next := d.next
-		go d.work()
-		d = next
-	}
+func (d *drain) endLocked() {
+	b := d.queue.sub.bus
+	d.scope.end()
+	b.draining--
+	last := b.drains[b.draining]
+	b.drains[d.slot], b.drains[last.slot] = last, d
+	d.slot, last.slot = last.slot, d.slot
+	*d = drain{slot: d.slot}
 }
 
-func (d *drain) recycle() {
-	*d = drain{work: d.work}
-	drainPool.Put(d)
-}
-
-// run drains to the end. If user code exits the goroutine, a Drain stops there, and an Async drain
-// goes on in another.
-func (d *drain) run() {
-	returned := false
+// runLocked carries out a call of Drain, and lets go of the mutex, even if user code exits the goroutine.
+func (d *drain) runLocked() (report DrainReport, err error) {
+	q, locked := d.queue, false
 	defer func() {
-		switch {
-		case returned:
-		case d.queue.mode == ModeAsync:
-			go d.work()
-		default:
-			d.scope.bus.mu.Lock()
-			defer d.scope.bus.mu.Unlock()
-			d.endLocked()
+		if !locked {
+			q.sub.bus.mu.Lock()
 		}
+		d.settleLocked()
+		report, err = d.report, d.err
+		report.Remaining, report.err = q.backlog.Len(), errors.Join(d.failures...)
+		d.endLocked()
+		q.restLocked()
+		q.sub.bus.mu.Unlock()
 	}()
-	d.queue.store.consume(d)
-	returned = true
+	q.store.consumeLocked(d)
+	locked = true
+	return report, err
 }
 
-// consume is the one drain loop. Each turn takes the oldest event under the mutex, and borrows those
+// consumeLocked is the one drain loop. Each turn takes the oldest event under the mutex, and borrows those
 // behind it to claim one by one without it, so that a busy drain stays out of the publishers' way.
-func (b *buffer[T]) consume(d *drain) {
+func (b *buffer[T]) consumeLocked(d *drain) {
 	bus := b.sub.bus
-	for {
-		cancelled := d.cancelled()
-		bus.mu.Lock()
-		d.settleLocked(Counts{Succeeded: 1})
-		if cancelled || d.budget == 0 || b.ring.Len() == 0 {
-			d.endLocked()
-			bus.mu.Unlock()
-			return
-		}
+	for b.ring.Len() > 0 && d.budget > 0 && d.err == nil {
 		if b.maxAge > 0 && b.expiredLocked(bus.now()) {
-			incidents := b.loseLocked(nil, ErrExpired, Counts{Expired: 1})
-			bus.mu.Unlock()
-			d.spend(&d.report.Expired)
-			d.scope.tell(incidents)
+			d.expireLocked()
 			continue
 		}
-		e := b.ring.Pop()
+		var run run[T]
+		b.ring.Pop(&run.first, &run.note)
 		bus.depth--
 		d.handling = true
 		b.offerRoomLocked()
-		var batch ring.Batch[entry[T]]
 		if !b.evicts() {
-			batch = b.ring.Lend(&d.ticket, d.budget-1)
+			b.ring.Lend(&run.rest, &d.ticket, d.budget-1)
 		}
 		bus.mu.Unlock()
-
-		if err := b.handle(d, &e, &batch); err != nil {
-			d.fail(e.envelope, e.value, err)
-		}
+		b.handle(d, &run)
+		bus.mu.Lock()
+		d.settleLocked()
 	}
 }
 
-// handle calls the handler for e, and then for each event that it can claim into e, until one fails.
-func (b *buffer[T]) handle(d *drain, e *entry[T], batch *ring.Batch[entry[T]]) (err error) {
-	returned := false
+// A run is the events that a drain handles between two holds of the mutex.
+type run[T any] struct {
+	first entry[T]
+	note  note
+	rest  ring.Batch[entry[T], note]
+}
+
+// handle calls the handler for each event of the run, until one fails or the rest are recalled.
+//
+// It is kept lean, as are its callers: a worker that outgrows its first stack takes several times
+// longer to start.
+func (b *buffer[T]) handle(d *drain, run *run[T]) {
+	var err error
+	e, n, returned := &run.first, &run.note, false
 	defer func() {
-		if returned {
-			return
+		if !returned {
+			err = interruption(recover())
 		}
-		cause := recover()
-		if err = interruption(cause); cause == nil {
-			d.fail(e.envelope, e.value, err) // the goroutine is exiting, so this is the last chance
-			err = nil
+		if err != nil {
+			fail(d, e, n, err)
 		}
 	}()
-	h, async := b.handler, b.mode == ModeAsync
-	for {
+	plain, buffered := b.handler.plain, b.mode == ModeBuffered
+	for e != nil {
 		ctx := context.Context(d.scope)
-		if e.values != nil || e.echo {
-			ctx = d.contexts.get(d.scope, &e.envelope)
+		if n != nil && (n.values != nil || n.echo) {
+			ctx = d.contexts.get(d.scope, n)
 		}
-		if h.plain != nil {
-			err = h.plain(ctx, e.value)
+		if plain != nil {
+			err = plain(ctx, e.value)
 		} else {
-			err = h.full(ctx, Event[T]{e.topic.name, e.sequence, e.value})
+			err = b.handleInFull(ctx, e, n)
 		}
 		if err != nil {
 			break
 		}
-		if !async {
-			if d.spend(&d.report.Succeeded); d.cancelled() {
-				break
-			}
+		*e = entry[T]{}
+		if n != nil {
+			*n = note{}
 		}
-		if !batch.Claim(e) {
+		if buffered && !d.spend(&d.report.Succeeded) {
 			break
 		}
+		e, n = run.rest.Claim()
 	}
 	returned = true
-	return err
 }
 
-// spend charges an event to the budget and the report. An Async drain has neither.
-func (d *drain) spend(outcome *int) {
+func (b *buffer[T]) handleInFull(ctx context.Context, e *entry[T], n *note) error {
+	return b.handler.full(ctx, Event[T]{b.sub.topicOf(n), e.sequence, e.value})
+}
+
+func fail[T any](d *drain, e *entry[T], n *note, err error) {
+	if n == nil {
+		n = new(note)
+	}
+	s := d.queue.sub
+	in := s.incident(entry[any]{e.sequence, e.value}, *n, err)
+	*e, *n = entry[T]{}, note{}
+	s.bus.mu.Lock()
+	d.handling = false
+	d.settleLocked()
+	s.countLocked(Counts{Failed: 1})
+	tell := s.tellsLocked(in.echo)
+	s.bus.mu.Unlock()
+
+	if tell {
+		s.bus.tell(d.scope, []incident{in})
+	}
+	if s.mode == ModeBuffered {
+		d.failures = append(d.failures, in.failure)
+		d.spend(&d.report.Failed)
+	}
+}
+
+// expireLocked drops the oldest event, and lets go of the mutex to tell of it.
+func (d *drain) expireLocked() {
+	b := d.queue.sub.bus
+	incidents := d.queue.loseLocked(nil, ErrExpired, Counts{Expired: 1})
+	b.mu.Unlock()
+	b.tell(d.scope, incidents)
 	if d.queue.mode == ModeBuffered {
-		d.budget--
-		*outcome++
+		d.spend(&d.report.Expired)
 	}
+	b.mu.Lock()
 }
 
-// cancelled reports whether the context of a Drain has cut it short.
-func (d *drain) cancelled() bool {
-	if d.queue.mode == ModeBuffered && d.budget > 0 && d.err == nil {
-		d.err = d.scope.Err()
+// spend charges an event to the budget and the report of a Drain, and reports whether it may go on.
+func (d *drain) spend(outcome *int) bool {
+	*outcome++
+	if d.budget--; d.budget == 0 {
+		return false
 	}
-	return d.err != nil
+	d.err = d.scope.Err()
+	return d.err == nil
 }
 
 // settleLocked takes back the borrowed events, and counts the last one that was handled.
-func (d *drain) settleLocked(outcome Counts) {
+func (d *drain) settleLocked() {
 	d.queue.recallLocked()
 	if d.handling {
 		d.handling = false
-		d.queue.sub.countLocked(outcome)
-	}
-}
-
-func (d *drain) fail(e envelope, value any, err error) {
-	s := d.queue.sub
-	in := s.incident(e, value, err)
-	s.bus.mu.Lock()
-	d.settleLocked(Counts{Failed: 1})
-	tell := s.tellsLocked(e.echo)
-	s.bus.mu.Unlock()
-
-	d.spend(&d.report.Failed)
-	if s.mode == ModeBuffered {
-		d.failures = append(d.failures, in.failure)
-	}
-	if tell {
-		d.scope.tell([]incident{in})
-	}
-}
-
-func (d *drain) endLocked() {
-	q, b := d.queue, d.scope.bus
-	d.scope.ended.Store(true)
-	d.report.Remaining = q.backlog.Len()
-	q.drain = nil
-
-	last := len(b.drains) - 1
-	b.drains[d.slot] = b.drains[last]
-	b.drains[d.slot].slot = d.slot
-	b.drains[last] = nil
-	b.drains = b.drains[:last]
-
-	q.remindLocked()
-	q.sub.endIfSettledLocked()
-	if q.mode == ModeAsync {
-		if b.working--; b.working == 0 {
-			b.idle.fireLocked()
-		}
+		d.queue.succeededLocked(1)
 	}
 }

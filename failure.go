@@ -73,15 +73,23 @@ func try(f func()) (err error) {
 // An incident is a failure that OnFailure or the log has yet to be told of.
 type incident struct {
 	failure *Failure
-	envelope
+	note
 }
 
 func (s *Subscription) delivery(topic string, sequence uint64) Delivery {
 	return Delivery{Topic: topic, Sequence: sequence, Subscription: s.id, Name: s.name, Mode: s.mode}
 }
 
-func (s *Subscription) incident(e envelope, value any, err error) incident {
-	return incident{&Failure{s.delivery(e.topic.name, e.sequence), value, err}, e}
+func (s *Subscription) incident(e entry[any], n note, err error) incident {
+	return incident{&Failure{s.delivery(s.topicOf(&n), e.sequence), e.value, err}, n}
+}
+
+// topicOf names the topic of an event, whose note may be nil.
+func (s *Subscription) topicOf(n *note) string {
+	if n == nil || n.topic == nil {
+		return s.source
+	}
+	return n.topic.name
 }
 
 // The least time between two lines in the log about one subscription.
@@ -107,12 +115,17 @@ func (b *Bus) tellsLocked(last *throttle, echo bool) bool {
 func (s *Subscription) tellsLocked(echo bool) bool { return s.bus.tellsLocked(&s.log, echo) }
 
 // tell passes each incident to OnFailure or to the log, even if one of them exits the goroutine.
-func (s *scope) tell(incidents []incident) {
+func (b *Bus) tell(handler context.Context, incidents []incident) {
 	if len(incidents) == 0 {
 		return
 	}
-	defer func() { s.tell(incidents) }()
-	for b := s.bus; len(incidents) > 0; {
+	s := &scope{Context: handler}
+	s.who = b.callerOf(handler)
+	defer func() {
+		s.end()
+		b.tell(handler, incidents)
+	}()
+	for len(incidents) > 0 {
 		in := incidents[0]
 		incidents = incidents[1:]
 		b.guard(s, "OnFailure", func() {

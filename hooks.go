@@ -48,23 +48,20 @@ func enterHooks[Subject, End any](ctx context.Context, b *Bus, hooks []func(cont
 	return ctx, ends
 }
 
-var errPublishExited = errors.New("eventbus: the publisher's goroutine exited before the event was admitted")
+var errPublishExited = errors.New("eventbus: the publisher's goroutine exited")
 
-func (t *Topic[T]) publishObserved(p *publication, v T) (err error) {
+func (t *Topic[T]) publishObserved(ctx context.Context, v T) (report Report, err error) {
 	b := t.bus
-	ctx, ends := enterHooks(p.ctx, b, b.hooks.publish, t.name, make([]func(Report, error), 0, 4))
+	ctx, ends := enterHooks(ctx, b, b.hooks.publish, t.name, make([]func(Report, error), 0, 4))
 	defer func() {
-		if err == nil && p.sequence == 0 {
-			err = errPublishExited
-		}
 		for _, end := range slices.Backward(ends) {
 			if end != nil {
-				b.guard(ctx, "a hook", func() { end(p.report, err) })
+				b.guard(ctx, "a hook", func() { end(report, err) })
 			}
 		}
 	}()
-	p.ctx = ctx
-	return t.publish(p, v)
+	err = errPublishExited // stands only if publish does not return
+	return t.publish(ctx, v, true)
 }
 
 // observed wraps h in the Handle hooks, if there are any.

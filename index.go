@@ -20,7 +20,7 @@ type Index[T any, K comparable] struct {
 func NewIndex[T any, K comparable](t *Topic[T], key func(T) K) *Index[T, K] {
 	ranges := &RangeIndex[T, K, uint8]{topic: t}
 	if key != nil {
-		ranges.name = funcName(key)
+		ranges.code = codeOf(key)
 		ranges.key = func(v T) (K, uint8) { return key(v), 0 }
 	}
 	return &Index[T, K]{ranges}
@@ -44,7 +44,7 @@ func (x *Index[T, K]) Equal(k K) Source[T] {
 type RangeIndex[T any, K comparable, V cmp.Ordered] struct {
 	topic *Topic[T]
 	key   func(T) (K, V)
-	name  string // of the key function
+	code  uintptr // of the key function
 
 	bounds [2]map[K]*threshold.Set[V, *route[T]] // by side; guarded by the bus's mutex
 }
@@ -59,7 +59,7 @@ const (
 
 // NewRangeIndex makes an index of t by key and value. The key function runs as in [NewIndex].
 func NewRangeIndex[T any, K comparable, V cmp.Ordered](t *Topic[T], key func(T) (K, V)) *RangeIndex[T, K, V] {
-	return &RangeIndex[T, K, V]{topic: t, key: key, name: funcName(key)}
+	return &RangeIndex[T, K, V]{topic: t, key: key, code: codeOf(key)}
 }
 
 // AtLeast selects the events whose key is k and whose value is v or more. If either holds NaN, or k
@@ -72,8 +72,8 @@ func (x *RangeIndex[T, K, V]) AtMost(k K, v V) Source[T] { return x.source(upper
 
 func (x *RangeIndex[T, K, V]) source(s side, k K, v V) Source[T] {
 	return source[T](func(req request[T]) (*Subscription, error) {
-		if x == nil {
-			return nil, refuse("subscribe", invalid("nil index"))
+		if x == nil || x.topic == nil {
+			return nil, refuse("subscribe", invalid("the index is nil, or has a nil topic"))
 		}
 		var nan bool
 		switch err := try(func() { nan = holdsNaN(k) || holdsNaN(v) }); {
@@ -84,10 +84,11 @@ func (x *RangeIndex[T, K, V]) source(s side, k K, v V) Source[T] {
 		case nan:
 			req.reject("a key or bound that holds NaN can match nothing")
 		}
-		return x.topic.subscribe(req, func(r *route[T]) func() {
-			x.addLocked(s, k, v, r)
-			return func() { x.removeLocked(s, k, v, r) }
-		})
+		r, err := x.topic.routeFor(&req)
+		if err != nil {
+			return nil, err
+		}
+		return r.register(&bound[T, K, V]{x, r, k, v, s}, req.code)
 	})
 }
 
@@ -100,33 +101,42 @@ func holdsNaN[V comparable](v V) bool {
 
 func (x *RangeIndex[T, K, V]) empty() bool { return x.bounds[lower] == nil && x.bounds[upper] == nil }
 
-func (x *RangeIndex[T, K, V]) addLocked(s side, k K, v V, r *route[T]) {
-	t := x.topic
+// A bound is the place of a route in an index.
+type bound[T any, K comparable, V cmp.Ordered] struct {
+	index *RangeIndex[T, K, V]
+	route *route[T]
+	key   K
+	value V
+	side  side
+}
+
+func (b *bound[T, K, V]) attachLocked() {
+	x, t := b.index, b.index.topic
 	if x.empty() {
 		t.indexes = append(slices.Clip(t.indexes), x)
 		t.refreshSelectorsLocked()
 	}
-	if x.bounds[s] == nil {
-		x.bounds[s] = map[K]*threshold.Set[V, *route[T]]{}
+	if x.bounds[b.side] == nil {
+		x.bounds[b.side] = map[K]*threshold.Set[V, *route[T]]{}
 	}
-	set := x.bounds[s][k]
+	set := x.bounds[b.side][b.key]
 	if set == nil {
 		set = new(threshold.Set[V, *route[T]])
-		x.bounds[s][k] = set
+		x.bounds[b.side][b.key] = set
 	}
-	set.Insert(v, r.order, r)
-	t.openLocked(r)
+	set.Insert(b.value, b.route.order, b.route)
+	b.route.openLocked()
 }
 
-func (x *RangeIndex[T, K, V]) removeLocked(s side, k K, v V, r *route[T]) {
-	t := x.topic
-	t.closeLocked(r)
-	set := x.bounds[s][k]
-	if set.Delete(v, r.order); set.Empty() {
-		delete(x.bounds[s], k)
+func (b *bound[T, K, V]) detachLocked() {
+	x, t := b.index, b.index.topic
+	b.route.closeLocked()
+	set := x.bounds[b.side][b.key]
+	if set.Delete(b.value, b.route.order); set.Empty() {
+		delete(x.bounds[b.side], b.key)
 	}
-	if len(x.bounds[s]) == 0 {
-		x.bounds[s] = nil
+	if len(x.bounds[b.side]) == 0 {
+		x.bounds[b.side] = nil
 	}
 	if x.empty() {
 		i := slices.Index(t.indexes, indexer[T](x))
@@ -139,10 +149,10 @@ func (x *RangeIndex[T, K, V]) removeLocked(s side, k K, v V, r *route[T]) {
 type indexer[T any] interface {
 	// appendMatches may panic, as it runs the key function.
 	appendMatches(dst []*route[T], event T) []*route[T]
-	keyName() string
+	keyCode() uintptr
 }
 
-func (x *RangeIndex[T, K, V]) keyName() string { return x.name }
+func (x *RangeIndex[T, K, V]) keyCode() uintptr { return x.code }
 
 func (x *RangeIndex[T, K, V]) appendMatches(dst []*route[T], event T) []*route[T] {
 	k, v := x.key(event)

@@ -35,12 +35,13 @@ func Match[T any](b *Bus, pattern string) Source[Event[T]] {
 
 // A watcher puts the routes of one Match subscription on the topics that it covers.
 type watcher struct {
+	bus     *Bus
 	pattern pattern.Pattern
 	payload reflect.Type
 	// route makes a route from the named topic; it is nil once the subscription takes no more.
 	// Its result is a *route[T], which a topic of another payload type must box.
-	route  func(topic string) interface{ boxed() *route[any] }
-	detach []func()
+	route func(topic string) interface{ boxed() *route[any] }
+	taps  []tap
 }
 
 // Gone reports whether the subscription takes no more events.
@@ -56,12 +57,15 @@ func watch[T any](b *Bus, text string, req request[Event[T]]) (*Subscription, er
 	} else if len(text) > maxNameBytes {
 		req.reject("the pattern has %d bytes, and the limit is %d", len(text), maxNameBytes)
 	}
-	model, err := newRoute(b, abridge(text), req.terms, handler[T]{full: req.handle})
+	model, err := newRoute(b, abridge(text), &req.terms, handler[T]{full: req.handle})
 	if err != nil {
 		return nil, err
 	}
+	if model.queue != nil {
+		model.queue.noted = true
+	}
 	keep := req.keep
-	w := &watcher{pattern: p, payload: reflect.TypeFor[T]()}
+	w := &watcher{bus: b, pattern: p, payload: reflect.TypeFor[T]()}
 	w.route = func(topic string) interface{ boxed() *route[any] } {
 		r := sibling[T](model)
 		r.handler, r.buffer = model.handler, model.buffer
@@ -70,21 +74,22 @@ func watch[T any](b *Bus, text string, req request[Event[T]]) (*Subscription, er
 		}
 		return r
 	}
-	return model.register(func(*route[T]) func() { return b.addWatcherLocked(w) })
+	return model.register(w, req.code)
 }
 
-func (b *Bus) addWatcherLocked(w *watcher) (removeLocked func()) {
-	b.watchers.Add(w)
-	for _, t := range b.topics {
+func (w *watcher) attachLocked() {
+	w.bus.watchers.Add(w)
+	for _, t := range w.bus.topics {
 		w.considerLocked(t)
 	}
-	return func() {
-		for _, detachLocked := range w.detach {
-			detachLocked()
-		}
-		*w = watcher{}
-		b.watchers.Left()
+}
+
+func (w *watcher) detachLocked() {
+	for _, r := range w.taps {
+		r.detachLocked()
 	}
+	w.route, w.taps = nil, nil
+	w.bus.watchers.Left()
 }
 
 func (w *watcher) considerLocked(t *topic) {
@@ -99,7 +104,9 @@ func (t *Topic[T]) adoptLocked(w *watcher) {
 	if !sameType {
 		r = convert[T](made.boxed())
 	}
-	w.detach = append(w.detach, t.attachLocked(r))
+	r.topic = t
+	r.attachLocked()
+	w.taps = append(w.taps, r)
 }
 
 func (r *route[T]) boxed() *route[any] { return convert[any](r) }
@@ -116,7 +123,7 @@ func convert[T, U any](r *route[U]) *route[T] {
 		c.keep = func(v T) bool { return r.keep(any(v).(U)) }
 	}
 	if r.queue != nil {
-		c.forward = func(e envelope, v T) { r.pushLocked(e, any(v).(U)) }
+		c.forward = func(e entry[T], n note) { r.pushLocked(entry[U]{e.sequence, any(e.value).(U)}, n) }
 		return c
 	}
 	c.full = func(ctx context.Context, e Event[T]) error {

@@ -54,7 +54,7 @@ func enumName[E ~uint8](e E, kind string, names ...string) string {
 
 // A SubscribeOption configures a subscription. Options that contradict each other make Subscribe
 // return [ErrInvalid].
-type SubscribeOption func(*terms)
+type SubscribeOption func(terms) terms
 
 // Buffered queues up to capacity events until [Bus.Drain] hands them to the handler.
 // The queue grows as it is needed, and never past 2^30 events.
@@ -66,18 +66,19 @@ func Buffered(capacity int) SubscribeOption { return queued(ModeBuffered, capaci
 func Async(capacity int) SubscribeOption { return queued(ModeAsync, capacity) }
 
 func queued(mode Mode, capacity int) SubscribeOption {
-	return func(t *terms) {
+	return func(t terms) terms {
 		if capacity < 1 {
 			t.reject("capacity %d is below 1", capacity)
 		}
-		set(t, "mode", &t.mode, mode)
-		set(t, "capacity", &t.capacity, min(capacity, maxCapacity))
+		set(&t, "mode", &t.mode, mode)
+		set(&t, "capacity", &t.capacity, min(capacity, maxCapacity))
+		return t
 	}
 }
 
 // OnFull sets what a full queue does. It needs [Buffered] or [Async].
 func OnFull(policy Overflow) SubscribeOption {
-	return func(t *terms) {
+	return func(t terms) terms {
 		if policy > Block {
 			t.reject("unknown overflow policy %d", policy)
 		}
@@ -85,6 +86,7 @@ func OnFull(policy Overflow) SubscribeOption {
 			t.reject("conflicting options: the overflow policy is both %v and %v", t.policy, policy)
 		}
 		t.policy, t.hasPolicy = policy, true
+		return t
 	}
 }
 
@@ -92,29 +94,37 @@ func OnFull(policy Overflow) SubscribeOption {
 // checked when the event's turn comes and when its queue is full; no timer runs.
 // It needs [Buffered] or [Async], and cannot be used with [Block].
 func MaxAge(d time.Duration) SubscribeOption {
-	return func(t *terms) {
+	return func(t terms) terms {
 		if d <= 0 {
 			t.reject("MaxAge %v is not positive", d)
 		}
-		set(t, "MaxAge", &t.maxAge, d)
+		set(&t, "MaxAge", &t.maxAge, d)
+		return t
 	}
 }
 
 // Once gives the subscription the first event that it selects and no other, however many
 // publishers race. It ends when that event has been handled, has failed or has expired.
 func Once() SubscribeOption {
-	return func(t *terms) { t.once = true }
+	return func(t terms) terms {
+		t.once = true
+		return t
+	}
 }
 
 // Named sets the name that failures, logs and stats give the subscription. It need not be unique.
 // The default is the name of the handler's function.
 func Named(name string) SubscribeOption {
-	return func(t *terms) { set(t, "name", &t.name, name) }
+	return func(t terms) terms {
+		set(&t, "name", &t.name, name)
+		return t
+	}
 }
 
 // terms are what a subscriber asked for, or the first mistake in asking.
 type terms struct {
 	name      string
+	code      uintptr // of the handler, for the default name
 	capacity  int
 	maxAge    time.Duration
 	mode      Mode
@@ -124,13 +134,13 @@ type terms struct {
 	err       error
 }
 
-func (t *terms) apply(opts []SubscribeOption) {
+func termsOf(opts []SubscribeOption) (t terms) {
 	for _, opt := range opts {
 		if opt == nil {
 			t.reject("nil option")
-			return
+			return t
 		}
-		opt(t)
+		t = opt(t)
 	}
 	switch {
 	case t.mode == ModeSync && t.hasPolicy:
@@ -140,6 +150,7 @@ func (t *terms) apply(opts []SubscribeOption) {
 	case t.policy == Block && t.maxAge != 0:
 		t.reject("MaxAge conflicts with Block, which loses no event")
 	}
+	return t
 }
 
 func (t *terms) reject(format string, args ...any) {

@@ -11,7 +11,9 @@ const maxDepth = 32
 var errNilPayload = invalid("nil payload")
 
 // Publish is [Topic.Publish] as a function.
-func Publish[T any](ctx context.Context, t *Topic[T], v T) (Report, error) { return t.Publish(ctx, v) }
+func Publish[T any](ctx context.Context, t *Topic[T], v T) (Report, error) {
+	return t.publish(ctx, v, false)
+}
 
 // Publish admits an event: it gives it the next sequence number, offers it to the queues that select
 // it, and then calls the sync handlers that do, in the order that they subscribed.
@@ -22,179 +24,208 @@ func Publish[T any](ctx context.Context, t *Topic[T], v T) (Report, error) { ret
 //
 // A nil pointer or nil interface is [ErrInvalid]. Recipients share whatever v points to.
 func (t *Topic[T]) Publish(ctx context.Context, v T) (Report, error) {
-	switch {
-	case !t.valid():
-		return Report{}, refuse("publish", errNoTopic)
-	case ctx == nil:
-		return Report{}, t.refusal(errNilContext)
-	}
-	p := publication{ctx: ctx}
-	p.topic = &t.topic
-	if ctx != background {
-		p.caller, p.echo = t.bus.callerOf(ctx)
-	}
-	var err error
-	if t.bus.hooks.publish == nil {
-		err = t.publish(&p, v)
-	} else {
-		err = t.publishObserved(&p, v)
-	}
-	return p.report, err
+	return t.publish(ctx, v, false)
 }
 
 // A publication is the state of one call of Publish. It lives on the caller's stack.
 type publication struct {
-	envelope
-	ctx       context.Context
-	caller    *scope // of the handler that publishes, if one does
-	scope     *scope // for the handlers that this publish calls
-	report    Report
-	woken     *drain // a list of the Async drains to start
-	failures  []error
-	incidents []incident
+	note
+	sequence uint64
+	caller   caller
+	scope    context.Context // for the handlers that it calls
+	mark     *mark           // of that scope, until it ends
+
+	next                       int // the sync route to call
+	succeeded, queued, dropped int
+	launch                     bool     // it must start a worker
+	trouble                    *trouble // nil while all is well
+}
+
+type trouble struct {
+	failures  []error    // for the report
+	incidents []incident // for OnFailure or the log
 }
 
 // publish is the one path that every event takes.
-func (t *Topic[T]) publish(p *publication, v T) error {
-	b := t.bus
-	if t.isNil != nil && t.isNil(v) {
-		return t.refusal(errNilPayload)
+func (t *Topic[T]) publish(ctx context.Context, v T, observed bool) (report Report, err error) {
+	switch {
+	case !t.valid():
+		return report, refuse("publish", errNoTopic)
+	case ctx == nil:
+		return report, t.refusal(errNilContext)
+	case t.bus.hooks.publish != nil && !observed:
+		return t.publishObserved(ctx, v)
+	case t.isNil != nil && t.isNil(v):
+		return report, t.refusal(errNilPayload)
 	}
-	if p.ctx != background {
-		p.values = valuesOf(p.ctx)
+	var p publication
+	p.topic = &t.topic
+	b, bare := t.bus, ctx == context.Background()
+	if !bare {
+		p.caller, p.values = b.callerOf(ctx), valuesOf(ctx)
+		p.echo = p.caller.echoes()
 	}
 	var chosen *selection[T]
 	if from := t.selectors.Load(); from != nil {
 		chosen = t.choose(from, v)
-		defer t.release(chosen)
 	}
 
 	b.mu.Lock()
-	err := p.admissibleLocked()
-	if err == nil && t.blocking > 0 {
-		err = t.awaitRoomLocked(p, chosen)
+	if err = b.admissibleLocked(p.caller); err == nil && (t.fillsSeen != b.fills || chosen != nil && len(chosen.queues) > 0) {
+		err = t.awaitRoomLocked(ctx, p.caller, chosen)
 	}
 	if err != nil {
 		b.mu.Unlock()
-		return t.refusal(err)
+		return report, t.refusal(err)
 	}
 	b.sequence++
 	t.published++
-	p.sequence, p.report.Sequence = b.sequence, b.sequence
-	offerLocked(p, t.queues.Snapshot(), v)
-	handlers := t.handlers.Snapshot()
-	runsUserCode := len(handlers) > 0
-	if chosen != nil {
-		chosen.admitLocked(p, v)
-		runsUserCode = runsUserCode || len(chosen.handlers) > 0
+	p.sequence = b.sequence
+	if queues := t.queues.Snapshot(); len(queues) > 0 {
+		offerLocked(&p, queues, &v)
 	}
-	if runsUserCode = runsUserCode || len(p.incidents) > 0 || len(p.failures) > 0; runsUserCode {
+	handlers := t.handlers.Snapshot()
+	if chosen != nil {
+		handlers = chosen.admitLocked(&p, handlers, &v)
+	}
+	if len(handlers) > 0 || p.trouble != nil {
 		b.started++
-		if p.ctx == background && p.caller == nil {
-			p.scope = b.newScopeLocked()
+		if bare {
+			s := b.bareScopes.take()
+			p.scope, p.mark = s, &s.mark
 		}
 	}
 	b.mu.Unlock()
 
-	p.woken.startAll()
-	if !runsUserCode {
-		return nil
+	if p.launch {
+		go b.worker()
+	}
+	if len(handlers) > 0 || p.trouble != nil {
+		if !bare {
+			s := &scope{Context: withoutEndedScopes(ctx)}
+			p.scope, p.mark = s, &s.mark
+		}
+		p.mark.who, p.succeeded = b.nest(p.caller), len(handlers)
+		defer func() {
+			if p.mark != nil {
+				complete(&p, handlers, &v)
+			}
+		}()
+		if call(&p, handlers, &v); p.trouble == nil {
+			p.end()
+		} else {
+			complete(&p, handlers, &v)
+		}
 	}
 	if chosen != nil {
-		handlers = chosen.mergeHandlers(handlers)
+		t.release(chosen)
 	}
-	p.enter()
-	defer p.finish()
-	callAll(p, handlers, v)
-	return nil
+	report.Sequence, report.Succeeded, report.Queued, report.Dropped = p.sequence, p.succeeded, p.queued, p.dropped
+	if p.trouble != nil {
+		report.Failed, report.err = len(p.trouble.failures), errors.Join(p.trouble.failures...)
+	}
+	return report, nil
 }
 
 func (t *topic) refusal(cause error) error { return refuseOn("publish to", t.name, cause) }
 
-func (p *publication) admissibleLocked() error {
-	switch state := p.topic.bus.state.Load(); {
-	case state == stateClosed, state == stateShuttingDown && p.caller == nil:
+func (b *Bus) admissibleLocked(c caller) error {
+	switch {
+	case !b.open() && (c == nobody || b.state.Load() == stateClosed):
 		return ErrClosed
-	case p.caller != nil && p.caller.depth >= maxDepth:
+	case c.depth() >= maxDepth:
 		return ErrDepthExceeded
 	}
 	return nil
 }
 
 // offerLocked gives the event to the queue of each open route.
-func offerLocked[T any](p *publication, routes []*route[T], v T) {
+func offerLocked[T any](p *publication, routes []*route[T], v *T) {
+	noted, queued := p.values != nil || p.echo, len(routes)
 	for _, r := range routes {
-		if r.Gone() {
-			continue
-		}
 		q := r.queue
-		if q.maxAge > 0 {
-			p.admitted = p.topic.bus.now()
-		}
-		if q.backlog.Cramped() && !q.makeRoomLocked(p) {
-			if q.refuseLocked(p) {
-				p.incidents = append(p.incidents, q.sub.incident(p.envelope, v, ErrQueueFull))
+		if r.Gone() || (q.noted || q.backlog.Cramped()) && !q.prepareLocked(p) {
+			if queued--; !r.Gone() && q.refuseLocked(p) {
+				p.tell(p.incident(q.sub, *v, ErrQueueFull))
 			}
 			continue
 		}
-		r.pushLocked(p.envelope, v)
-		p.report.Queued++
-		p.topic.bus.depth++
-		q.wakeLocked(p)
-	}
-}
-
-func callAll[T any](p *publication, routes []*route[T], v T) {
-	for len(routes) > 0 {
-		routes = call(p, routes, v)
-	}
-}
-
-// call runs handlers until one panics, and returns the routes after that one.
-// One recover for the whole run is much cheaper than one for each handler.
-func call[T any](p *publication, routes []*route[T], v T) (rest []*route[T]) {
-	i := 0
-	defer func() {
-		if i == len(routes) {
-			return
+		if b := r.buffer; b != nil {
+			if noted || q.noted {
+				*b.ring.NextNote() = p.note
+			}
+			e := b.ring.Push()
+			e.sequence, e.value = p.sequence, *v
+		} else {
+			r.forward(entry[T]{p.sequence, *v}, p.note)
 		}
-		cause := recover()
-		p.fail(routes[i].sub, v, interruption(cause))
-		if rest = routes[i+1:]; cause == nil {
-			callAll(p, rest, v) // the goroutine is exiting, so this is the last chance
-			rest = nil
+		if !q.busy || q.ready != nil || q.backlog.Cramped() {
+			q.pushedLocked(p)
+		}
+	}
+	p.queued += queued
+	p.topic.bus.depth += queued
+}
+
+// call runs the handlers that are left, until one panics. One recover for the whole run is much
+// cheaper than one for each handler.
+func call[T any](p *publication, routes []*route[T], v *T) {
+	returned := false
+	defer func() {
+		if !returned {
+			p.settle(routes[p.next-1].sub, *v, interruption(recover()))
 		}
 	}()
-	ctx, sequence := context.Context(p.scope), p.sequence
-	for ; i < len(routes); i++ {
+	for i := p.next; i < len(routes); i++ {
 		r := routes[i]
-		if r.until.Load() < sequence {
-			continue
-		}
-		var err error
-		if r.plain != nil {
-			err = r.plain(ctx, v)
-		} else {
-			err = r.full(ctx, Event[T]{p.topic.name, sequence, v})
-		}
-		if err != nil {
-			p.fail(r.sub, v, err)
-		} else {
-			p.report.Succeeded++
+		p.next = i + 1
+		switch {
+		case r.until.Load() < p.sequence:
+			p.succeeded--
+		case r.plain != nil:
+			if err := r.plain(p.scope, *v); err != nil {
+				p.settle(r.sub, *v, err)
+			}
+		default:
+			if err := r.full(p.scope, Event[T]{p.topic.name, p.sequence, *v}); err != nil || r.once {
+				p.settle(r.sub, *v, err)
+			}
 		}
 	}
-	return nil
+	returned = true
 }
 
-func (p *publication) fail(s *Subscription, value any, err error) {
+// complete takes a publish that has met trouble to its end, even if user code exits the goroutine.
+func complete[T any](p *publication, routes []*route[T], v *T) {
+	defer func() {
+		if p.mark != nil {
+			complete(p, routes, v)
+		}
+	}()
+	for p.next < len(routes) {
+		call(p, routes, v)
+	}
+	incidents := p.trouble.incidents
+	p.trouble.incidents = nil
+	p.topic.bus.tell(p.scope, incidents)
+	p.end()
+}
+
+// settle follows the call of a sync handler that failed, or that asked for Once.
+func (p *publication) settle(s *Subscription, value any, err error) {
 	s.bus.mu.Lock()
 	defer s.bus.mu.Unlock()
-	p.failLocked(s, value, err)
+	if err != nil {
+		p.succeeded--
+		p.failLocked(s, value, err)
+	}
+	s.owed = false
+	s.endIfSettledLocked()
 }
 
 func (p *publication) failLocked(s *Subscription, value any, err error) {
 	s.countLocked(Counts{Failed: 1})
-	p.record(s.incident(p.envelope, value, err), s.tellsLocked(p.echo))
+	p.record(p.incident(s, value, err), s.tellsLocked(p.echo))
 }
 
 // failKeyLocked records the failure of an index, which belongs to no subscription.
@@ -202,39 +233,40 @@ func (p *publication) failKeyLocked(name string, value any, err error) {
 	b := p.topic.bus
 	b.counts.Failed++
 	f := &Failure{Delivery{Topic: p.topic.name, Sequence: p.sequence, Name: name}, value, err}
-	p.record(incident{f, p.envelope}, b.tellsLocked(&p.topic.keyLog, p.echo))
+	p.record(incident{f, p.note}, b.tellsLocked(&p.topic.keyLog, p.echo))
+}
+
+func (p *publication) incident(s *Subscription, value any, err error) incident {
+	return s.incident(entry[any]{p.sequence, value}, p.note, err)
 }
 
 func (p *publication) record(in incident, tell bool) {
-	p.report.Failed++
-	p.failures = append(p.failures, in.failure)
+	t := p.troubled()
+	t.failures = append(t.failures, in.failure)
 	if tell {
-		p.incidents = append(p.incidents, in)
+		p.tell(in)
 	}
 }
 
-// enter opens the scope in which handlers run.
-func (p *publication) enter() {
-	if p.scope == nil {
-		p.scope = &scope{Context: withoutEndedScopes(p.ctx), bus: p.topic.bus, outer: p.caller, echo: p.echo}
-	}
-	p.scope.depth = p.caller.nesting() + 1
-}
-
-// finish reports the failures and closes the scope, even if the goroutine is exiting.
-func (p *publication) finish() {
-	defer p.leave()
-	if p.failures != nil {
-		p.report.err = errors.Join(p.failures...)
-	}
-	if p.incidents != nil {
-		p.scope.tell(p.incidents)
+func (p *publication) tell(incidents ...incident) {
+	if len(incidents) > 0 {
+		t := p.troubled()
+		t.incidents = append(t.incidents, incidents...)
 	}
 }
 
-func (p *publication) leave() {
+func (p *publication) troubled() *trouble {
+	if p.trouble == nil {
+		p.trouble = new(trouble)
+	}
+	return p.trouble
+}
+
+// end makes the handlers' context an ordinary one, and lets Shutdown go on.
+func (p *publication) end() {
 	b := p.topic.bus
-	p.scope.ended.Store(true)
+	p.mark.end()
+	p.mark = nil
 	b.finished.Add(1)
 	if !b.open() {
 		b.mu.Lock()

@@ -6,30 +6,32 @@ import (
 	"github.com/eventbus/eventbus/internal/ring"
 )
 
-// An envelope is what travels with a payload.
-type envelope struct {
-	values   valuer // of the publisher's context; nil if it has none
-	topic    *topic
+// An entry is an event in a queue.
+type entry[T any] struct {
 	sequence uint64
-	admitted time.Duration // read only where there is a MaxAge
-	echo     bool          // the event follows from a publish by OnFailure
+	value    T
 }
 
-type entry[T any] struct {
-	envelope
-	value T
+// A note is what else a queue may need to know of an event. Most entries have none.
+type note struct {
+	values   valuer        // of the publisher's context; nil if it has none
+	topic    *topic        // nil will do for a subscription that has only one
+	admitted time.Duration // set only where there is a MaxAge
+	echo     bool          // the event follows from a publish by OnFailure
 }
 
 // A queue is the part of a subscription's buffer that does not depend on the payload type.
 // What changes in it is guarded by the bus's mutex.
 type queue struct {
 	backlog  *ring.Cursor
-	drain    *drain        // the one under way, if any
 	ready    chan struct{} // made on demand
 	maxAge   time.Duration
 	capacity int32
 	policy   Overflow
 	mode     Mode
+	noted    bool   // every entry needs a note
+	busy     bool   // it is being drained, or waits for a worker
+	next     *queue // in the lineup
 
 	waiters int           // publishers asleep on room
 	room    chan struct{} // holds a token for one of them
@@ -41,33 +43,34 @@ type queue struct {
 
 // A store is what a queue needs of its typed half.
 type store interface {
-	consume(*drain)
+	consumeLocked(*drain)
 	grow()
-	oldest() *envelope
-	pop(withValue bool) (envelope, any)
+	oldest() *note
+	pop(withValue bool) (entry[any], note)
 	clear()
 	free()
 }
 
 // A buffer is a queue with its events and its handler.
 type buffer[T any] struct {
-	ring ring.Ring[entry[T]]
+	ring ring.Ring[entry[T], note]
 	queue
 	handler handler[T]
 }
 
-func newBuffer[T any](s *Subscription, t terms, h handler[T]) *buffer[T] {
+func newBuffer[T any](s *Subscription, t *terms, h handler[T]) *buffer[T] {
 	b := &buffer[T]{handler: h}
 	b.queue = queue{
 		backlog: &b.ring.Cursor, store: b, sub: s,
 		mode: t.mode, capacity: int32(t.capacity), policy: t.policy, maxAge: t.maxAge,
+		noted: t.maxAge > 0,
 	}
 	return b
 }
 
-func (b *buffer[T]) grow()             { b.ring.Grow(int(b.capacity)) }
-func (b *buffer[T]) oldest() *envelope { return &b.ring.Oldest().envelope }
-func (b *buffer[T]) clear()            { b.ring.Reset() }
+func (b *buffer[T]) oldest() *note { return b.ring.FirstNote() }
+func (b *buffer[T]) grow()         { b.ring.Grow(int(b.capacity)) }
+func (b *buffer[T]) clear()        { b.ring.Reset() }
 
 // free lets go of all that an ended subscription could otherwise keep alive.
 func (b *buffer[T]) free() {
@@ -75,12 +78,12 @@ func (b *buffer[T]) free() {
 	b.handler = handler[T]{}
 }
 
-func (b *buffer[T]) pop(withValue bool) (envelope, any) {
-	e := b.ring.Pop()
-	if !withValue {
-		return e.envelope, nil
+func (b *buffer[T]) pop(withValue bool) (boxed entry[any], n note) {
+	var e entry[T]
+	if b.ring.Pop(&e, &n); withValue {
+		boxed = entry[any]{e.sequence, e.value}
 	}
-	return e.envelope, e.value
+	return boxed, n
 }
 
 // evicts reports whether publishers may remove events. A drain can borrow none from such a queue.
@@ -95,16 +98,26 @@ func (q *queue) recallLocked() { q.claimedLocked(q.backlog.Recall()) }
 // claimedLocked counts events that a drain took unlocked. It takes one only after the one before
 // has succeeded, so each claim stands for one success, and handling needs no counter of its own.
 func (q *queue) claimedLocked(n int) {
-	b := q.sub.bus
-	b.depth -= n
-	b.counts.Succeeded += uint64(n)
+	q.sub.bus.depth -= n
+	q.succeededLocked(n)
+}
+
+func (q *queue) succeededLocked(n int) {
+	q.sub.bus.counts.Succeeded += uint64(n)
 	q.counts.Succeeded += uint64(n)
 }
 
 func (q *queue) atCapacity() bool { return q.backlog.Len() >= int(q.capacity) }
 
-// makeRoomLocked frees a slot in a cramped queue if its capacity or its policy allows.
-func (q *queue) makeRoomLocked(p *publication) bool {
+// prepareLocked gets a queue ready for the event, and reports whether its capacity or its policy let
+// it find a slot.
+func (q *queue) prepareLocked(p *publication) bool {
+	if q.maxAge > 0 {
+		p.admitted = p.topic.bus.now()
+	}
+	if !q.backlog.Cramped() {
+		return true
+	}
 	if q.syncLocked(); !q.backlog.Cramped() {
 		return true
 	}
@@ -114,11 +127,11 @@ func (q *queue) makeRoomLocked(p *publication) bool {
 		return true
 	}
 	for q.expiredLocked(p.admitted) {
-		p.incidents = q.loseLocked(p.incidents, ErrExpired, Counts{Expired: 1})
+		p.tell(q.loseLocked(nil, ErrExpired, Counts{Expired: 1})...)
 	}
 	if q.atCapacity() && q.policy == DropOldest {
-		p.report.Dropped++
-		p.incidents = q.loseLocked(p.incidents, ErrQueueFull, Counts{Dropped: 1})
+		p.dropped++
+		p.tell(q.loseLocked(nil, ErrQueueFull, Counts{Dropped: 1})...)
 	}
 	return !q.atCapacity()
 }
@@ -135,17 +148,15 @@ func (q *queue) loseLocked(incidents []incident, cause error, count Counts) []in
 	s.countLocked(count)
 	// Evictions are what DropOldest is for, so they are not worth a line in the log.
 	routine := s.bus.onFailure == nil && cause == ErrQueueFull //nolint:errorlint // never wrapped here
-	tell := !routine && s.tellsLocked(q.store.oldest().echo)
-	e, value := q.store.pop(tell)
-	if tell {
-		incidents = append(incidents, s.incident(e, value, cause))
+	if e, n := q.store.pop(!routine); !routine && s.tellsLocked(n.echo) {
+		incidents = append(incidents, s.incident(e, n, cause))
 	}
 	return incidents
 }
 
 // refuseLocked drops the event that found no room, and reports whether anyone is to be told.
 func (q *queue) refuseLocked(p *publication) (tell bool) {
-	p.report.Dropped++
+	p.dropped++
 	q.sub.countLocked(Counts{Dropped: 1})
 	if q.policy == Disconnect {
 		q.sub.sealLocked(ErrQueueFull)
@@ -153,20 +164,32 @@ func (q *queue) refuseLocked(p *publication) (tell bool) {
 	return q.sub.tellsLocked(p.echo)
 }
 
-// wakeLocked sees to it that an event just queued gets drained.
-func (q *queue) wakeLocked(p *publication) {
-	if q.ready != nil || q.drain == nil && q.mode == ModeAsync {
-		q.summonLocked(p)
+// pushedLocked sees to it that an event just queued gets drained, and that publishers look for room
+// if it has filled a blocking queue.
+func (q *queue) pushedLocked(p *publication) {
+	if q.policy == Block && q.atCapacity() {
+		p.topic.bus.fills++
+	}
+	if q.mode == ModeBuffered {
+		q.remindLocked()
+	} else if !q.busy {
+		q.wakeLocked(p)
 	}
 }
 
-func (q *queue) summonLocked(p *publication) {
+// restLocked follows a drain.
+func (q *queue) restLocked() {
+	q.busy = false
+	q.backlog.Rewind()
+	q.sub.endIfSettledLocked()
 	if q.mode == ModeBuffered {
 		q.remindLocked()
 		return
 	}
-	d := q.beginAsyncLocked()
-	d.next, p.woken = p.woken, d
+	b := q.sub.bus
+	if b.working--; b.working == 0 {
+		b.idle.fireLocked()
+	}
 }
 
 // remindLocked sets the Ready token if there are events to drain.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"math"
 	"sync/atomic"
+
+	"github.com/eventbus/eventbus/internal/roster"
 )
 
 // A route takes the events of one topic to one subscription. Every source, mode and option is
@@ -15,12 +17,13 @@ type route[T any] struct {
 
 	handler[T] // of a sync subscription
 
-	queue   *queue            // of a queued one, which is filled through one of these:
-	buffer  *buffer[T]        // if it holds Ts
-	forward func(envelope, T) // if it holds an interface that T implements
+	queue   *queue               // of a queued one, which is filled through one of these:
+	buffer  *buffer[T]           // if it holds Ts
+	forward func(entry[T], note) // if it holds an interface that T implements
 
 	keep  func(T) bool // nil keeps everything
 	sub   *Subscription
+	topic *Topic[T]
 	order uint64 // among the subscriptions of the bus
 	once  bool
 }
@@ -29,7 +32,7 @@ type route[T any] struct {
 func (r *route[T]) Gone() bool { return r.until.Load() != math.MaxUint64 }
 
 // A handler has one of two forms. The plain one is the user's own function, called with nothing
-// in between; the full one is for patterns and hooks, which need the topic and sequence number.
+// in between; the full one is for patterns, hooks and Once, which need more done.
 type handler[T any] struct {
 	plain Handler[T]
 	full  Handler[Event[T]]
@@ -43,7 +46,7 @@ func (h handler[T]) handle(ctx context.Context, e Event[T]) error {
 }
 
 // newRoute makes a subscription, and a route to it. The bus knows of neither until register.
-func newRoute[T any](b *Bus, source string, t terms, h handler[T]) (*route[T], error) {
+func newRoute[T any](b *Bus, source string, t *terms, h handler[T]) (*route[T], error) {
 	if t.err != nil {
 		return nil, refuseOn("subscribe to", source, t.err)
 	}
@@ -56,78 +59,83 @@ func newRoute[T any](b *Bus, source string, t terms, h handler[T]) (*route[T], e
 		r.queue = &r.buffer.queue
 		s.queue = r.queue
 	case t.once:
-		r.full = func(ctx context.Context, e Event[T]) error {
-			defer s.settleOnce()
-			return h.handle(ctx, e)
-		}
+		r.full = h.handle
 	default:
 		r.handler = h
 	}
 	return r, nil
 }
 
-// register brings the route's subscription to life, with attachLocked to put the route in place.
-func (r *route[T]) register(attachLocked func(*route[T]) (detachLocked func())) (*Subscription, error) {
+// A tap is where a subscription gets its events: a route on a topic, a route in an index, or a watcher.
+type tap interface {
+	attachLocked()
+	detachLocked()
+}
+
+// register brings the route's subscription to life.
+func (r *route[T]) register(from tap, handler uintptr) (*Subscription, error) {
 	s, b := r.sub, r.sub.bus
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !b.open() {
 		return nil, refuseOn("subscribe to", s.source, ErrClosed)
 	}
+	if s.name == "" {
+		s.name = b.funcNameLocked(handler)
+	}
 	s.id, r.order = b.issued.next(s.mode)
 	b.subscriptions.Add((*listing)(s))
 	if s.mode == ModeBuffered {
 		b.buffered[s.id] = s.queue
 	}
-	s.detachLocked = attachLocked(r)
+	s.tap = from
+	from.attachLocked()
 	return s, nil
 }
 
-// attachLocked puts a route that is in no index on the topic.
-func (t *Topic[T]) attachLocked(r *route[T]) (detachLocked func()) {
-	t.openLocked(r)
-	if r.keep != nil || r.once {
-		t.filtered.Add(r)
-		t.refreshSelectorsLocked()
-		return func() {
-			t.closeLocked(r)
-			t.filtered.Left()
-			t.refreshSelectorsLocked()
-		}
+// list returns where a route that is in no index belongs on its topic.
+func (r *route[T]) list() *roster.List[*route[T]] {
+	switch {
+	case r.keep != nil || r.once:
+		return &r.topic.filtered
+	case r.queue != nil:
+		return &r.topic.queues
 	}
-	list := &t.handlers
-	if r.queue != nil {
-		list = &t.queues
-	}
-	list.Add(r)
-	return func() {
-		t.closeLocked(r)
-		list.Left()
+	return &r.topic.handlers
+}
+
+func (r *route[T]) attachLocked() {
+	r.openLocked()
+	list := r.list()
+	if list.Add(r); list == &r.topic.filtered {
+		r.topic.refreshSelectorsLocked()
 	}
 }
 
-func (t *Topic[T]) openLocked(r *route[T]) {
+func (r *route[T]) detachLocked() {
+	r.closeLocked()
+	list := r.list()
+	if list.Left(); list == &r.topic.filtered {
+		r.topic.refreshSelectorsLocked()
+	}
+}
+
+func (r *route[T]) openLocked() {
 	r.until.Store(math.MaxUint64)
-	t.countLocked(r.queue, +1)
+	r.topic.routes++
 }
 
-func (t *Topic[T]) closeLocked(r *route[T]) {
-	r.until.Store(t.bus.sequence)
-	t.countLocked(r.queue, -1)
+func (r *route[T]) closeLocked() {
+	r.until.Store(r.topic.bus.sequence)
+	r.topic.routes--
 }
 
-func (t *topic) countLocked(q *queue, routes int) {
-	t.routes += routes
-	if q != nil && q.policy == Block {
-		t.blocking += routes
-	}
-}
-
-// pushLocked adds an event to the route's queue, which has a free slot.
-func (r *route[T]) pushLocked(e envelope, v T) {
+// pushLocked adds an event and its note to the route's queue, which has a free slot.
+func (r *route[T]) pushLocked(e entry[T], n note) {
 	if r.buffer == nil {
-		r.forward(e, v)
+		r.forward(e, n)
 		return
 	}
-	*r.buffer.ring.Push() = entry[T]{e, v}
+	*r.buffer.ring.NextNote() = n
+	*r.buffer.ring.Push() = e
 }

@@ -3,94 +3,132 @@ package eventbus
 import (
 	"context"
 	"sync/atomic"
+	"time"
 )
 
-var background = context.Background()
+// A caller is what a bus knows of the handler that calls it, in one word: the bus's number, whether
+// the handler's event is an echo, and the number of publishes that the handler is nested in.
+type caller uint64
 
-// A scope is the context that a publish or a drain gives to handlers. While it lasts, it tells the
-// bus who is calling: how deeply nested, and on behalf of which queues. Afterwards it is an ordinary
-// context, which a handler may have kept, so a scope is never used twice.
-type scope struct {
-	context.Context // the publisher's or the drainer's
+const (
+	nobody     caller = 0
+	callerEcho caller = 1 << 8
+	callerBus  caller = 1 << 9 // the unit of the bus's number
+)
 
-	bus   *Bus
-	outer *scope // of the handler that began the publish or drain, if one did
-	queue *queue // being drained; nil for a publish
+var busCount atomic.Uint64
+
+func (c caller) depth() uint8 { return uint8(c) }
+func (c caller) echoes() bool { return c&callerEcho != 0 }
+
+// nest returns the caller for the handlers of a publish that c makes.
+func (b *Bus) nest(c caller) caller { return (b.number | c) + 1 }
+
+// A mark makes a context a handler's until the publish or drain that made it is over. After that it
+// is an ordinary context, which a handler may have kept, so no mark is ever used twice.
+type mark struct {
+	who   caller
 	ended atomic.Bool
-	depth uint8 // publishes under way, this one included
-	echo  bool  // see envelope
+}
+
+func (m *mark) end() { m.ended.Store(true) }
+
+func (m *mark) caller() caller {
+	if m.ended.Load() {
+		return nobody
+	}
+	return m.who
 }
 
 // A callerKey asks a context for its innermost live scope on one bus.
 type callerKey Bus
 
+func (m *mark) answers(b *callerKey) bool { return m.caller()/callerBus*callerBus == b.number }
+
+// A scope is the context that a publish or a drain gives to handlers.
+type scope struct {
+	context.Context // the publisher's or the drainer's
+	mark
+	queue *queue // being drained; nil for a publish
+}
+
 func (s *scope) Value(key any) any {
 	if b, ok := key.(*callerKey); ok {
-		return s.answer(b, s)
-	}
-	if s.queue != nil && !isCancelKey(key) {
+		if s.answers(b) {
+			return s
+		}
+	} else if s.queue != nil && !isCancelKey(key) {
 		return nil // a queued handler has its publisher's values, never its drainer's
 	}
 	return s.Context.Value(key)
 }
 
-// answer resolves a callerKey for asked, which is s or a context within it.
-func (s *scope) answer(b *callerKey, asked context.Context) any {
-	if s.bus == (*Bus)(b) && !s.ended.Load() {
-		return asked
+// A bareScope is the scope of a publish with the background context. It is small and holds no
+// pointer, so it costs next to nothing.
+type bareScope struct{ mark }
+
+func (*bareScope) Deadline() (deadline time.Time, ok bool) { return deadline, false }
+func (*bareScope) Done() <-chan struct{}                   { return nil }
+func (*bareScope) Err() error                              { return nil }
+
+func (s *bareScope) Value(key any) any {
+	if b, ok := key.(*callerKey); ok && s.answers(b) {
+		return s
 	}
-	return s.Context.Value(b)
+	return nil
 }
 
-// callerOf returns the scope of the handler whose context ctx is, or nil.
-func (b *Bus) callerOf(ctx context.Context) (caller *scope, echo bool) {
-	switch c := ctx.Value((*callerKey)(b)).(type) {
+// A slab allocates many at a time. It suits only what keeps none of the user's memory alive.
+type slab[T any] struct {
+	block *[64]T
+	left  int
+}
+
+func (s *slab[T]) take() *T {
+	if s.left == 0 {
+		s.block, s.left = new([64]T), 64
+	}
+	s.left--
+	return &s.block[s.left]
+}
+
+// callerOf identifies the handler whose context ctx is.
+func (b *Bus) callerOf(ctx context.Context) caller {
+	switch s := ctx.Value((*callerKey)(b)).(type) {
+	case *bareScope:
+		return s.caller()
 	case *scope:
-		return c, c.echo
+		return s.caller()
 	case *eventContext:
-		return c.scope, c.echo
+		if c := s.caller(); c != nobody && s.echo {
+			return c | callerEcho
+		}
+		return s.caller() &^ callerEcho
 	}
-	return nil, false
+	return nobody
 }
 
-// newScopeLocked returns a scope with the background context for its parent. Such scopes keep none
-// of the user's memory alive, so they can be allocated many at a time.
-func (b *Bus) newScopeLocked() *scope {
-	if len(b.scopes) == 0 {
-		b.scopes = make([]scope, 42) // fills a size class of the allocator
-	}
-	s := &b.scopes[0]
-	b.scopes = b.scopes[1:]
-	s.Context, s.bus = background, b
-	return s
-}
-
-// nesting is the depth of a scope that may be nil.
-func (s *scope) nesting() uint8 {
-	if s == nil {
-		return 0
-	}
-	return s.depth
-}
-
-// queues returns the queues that cannot move on until a handler in this scope returns.
-func (s *scope) queues() (held []*queue) {
-	for ; s != nil; s = s.outer {
-		if s.queue != nil && !s.ended.Load() {
-			held = append(held, s.queue)
+// enclosing returns the drains that cannot go on until the handler whose context ctx is returns, and
+// reports whether a publish cannot either.
+func (b *Bus) enclosing(ctx context.Context) (drains []*scope, publishing bool) {
+	for {
+		var s *scope
+		switch c := ctx.Value((*callerKey)(b)).(type) {
+		case *bareScope:
+			return drains, true
+		case *scope:
+			s = c
+		case *eventContext:
+			s = c.scope
+		default:
+			return drains, publishing
+		}
+		if ctx = s.Context; s.queue != nil {
+			drains = append(drains, s)
+		} else {
+			publishing = true
 		}
 	}
-	return held
-}
-
-// publishing reports whether a publish cannot return until a handler in this scope does.
-func (s *scope) publishing() bool {
-	for ; s != nil; s = s.outer {
-		if s.queue == nil && !s.ended.Load() {
-			return true
-		}
-	}
-	return false
 }
 
 // withoutEndedScopes unwraps the scopes of finished publishes, so that a handler which keeps each
@@ -98,7 +136,7 @@ func (s *scope) publishing() bool {
 func withoutEndedScopes(ctx context.Context) context.Context {
 	for {
 		s, ok := ctx.(*scope)
-		if !ok || s.queue != nil || !s.ended.Load() {
+		if !ok || s.queue != nil || s.caller() != nobody {
 			return ctx
 		}
 		ctx = s.Context
@@ -112,7 +150,7 @@ func cancellationOf(ctx context.Context) context.Context {
 		case *eventContext:
 			ctx = c.scope
 		case *scope:
-			if !c.ended.Load() {
+			if c.caller() != nobody {
 				return c
 			}
 			ctx = c.Context
@@ -124,6 +162,6 @@ func cancellationOf(ctx context.Context) context.Context {
 
 // Package context finds a context's cause by asking for a value under a key of its own. A context
 // that can be cancelled and has no values answers to that key alone.
-var cancellable, _ = context.WithCancel(background)
+var cancellable, _ = context.WithCancel(context.Background())
 
 func isCancelKey(key any) bool { return cancellable.Value(key) != nil }

@@ -71,17 +71,20 @@ func (s *selection[T]) consider(routes []*route[T], v T) {
 	}
 }
 
-// admitLocked does for the chosen routes what their topic has done for the plain ones.
-func (s *selection[T]) admitLocked(p *publication, v T) {
+// admitLocked does for the chosen routes what their topic has done for the plain ones, and returns
+// all the sync routes.
+func (s *selection[T]) admitLocked(p *publication, plain []*route[T], v *T) []*route[T] {
 	for _, f := range s.faults {
 		switch {
 		case f.index != nil:
-			p.failKeyLocked(f.index.keyName(), v, f.err)
+			p.failKeyLocked(p.topic.bus.funcNameLocked(f.index.keyCode()), *v, f.err)
 		case !f.route.Gone():
-			p.failLocked(f.route.sub, v, f.err)
+			p.failLocked(f.route.sub, *v, f.err)
 		}
 	}
-	offerLocked(p, s.queues, v)
+	if len(s.queues) > 0 {
+		offerLocked(p, s.queues, v)
+	}
 	for _, routes := range [...][]*route[T]{s.handlers, s.queues} {
 		for _, r := range routes {
 			if r.once && !r.Gone() {
@@ -89,6 +92,7 @@ func (s *selection[T]) admitLocked(p *publication, v T) {
 			}
 		}
 	}
+	return s.mergeHandlers(plain)
 }
 
 // mergeHandlers returns the chosen sync routes and the plain ones, in subscription order.

@@ -15,18 +15,18 @@ func (b *Bus) Flush(ctx context.Context) error {
 	if err := b.check(ctx); err != nil {
 		return refuse("flush", err)
 	}
-	caller, _ := b.callerOf(ctx)
+	wait := new(stall)
+	wait.held, wait.publishing = b.enclosing(ctx)
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.working == 0 {
 		return nil
 	}
-	resumeLocked, ok := b.stallLocked(caller, nil)
-	if !ok {
+	if !b.stallLocked(wait) {
 		return refuse("flush", errOwnCaller)
 	}
-	defer resumeLocked()
+	defer b.resumeLocked(wait)
 	if err := b.awaitLocked(ctx, &b.idle); err != nil {
 		return refuse("flush", err)
 	}
@@ -61,20 +61,17 @@ func (b *Bus) Shutdown(ctx context.Context) error {
 	if err := b.check(ctx); err != nil {
 		return refuse("shutdown", err)
 	}
-	caller, _ := b.callerOf(ctx)
-	if caller.publishing() {
-		return refuse("shutdown", errOwnCaller)
-	}
+	wait := &stall{shutdown: true}
+	wait.held, wait.publishing = b.enclosing(ctx)
 
 	b.mu.Lock()
-	resumeLocked, ok := b.stallLocked(caller, nil)
-	if !ok {
+	if !b.stallLocked(wait) {
 		b.mu.Unlock()
 		return refuse("shutdown", errOwnCaller)
 	}
 	b.refuseLocked()
 	err := b.quiesceLocked(ctx)
-	resumeLocked()
+	b.resumeLocked(wait)
 	b.closeLocked()
 	if err == nil {
 		b.mu.Unlock()
@@ -85,9 +82,10 @@ func (b *Bus) Shutdown(ctx context.Context) error {
 
 	b.cancelAsync(ErrClosed)
 	// The deadline has passed, but OnFailure still needs a live context to store what was dropped.
-	s := &scope{Context: background, bus: b, outer: caller}
-	defer s.ended.Store(true)
-	s.tell(incidents)
+	s := new(bareScope)
+	s.who = b.number
+	defer s.end()
+	b.tell(s, incidents)
 	return &ShutdownError{Abandoned: abandoned, Err: err}
 }
 
@@ -139,11 +137,7 @@ func (b *Bus) quiesceLocked(ctx context.Context) (err error) {
 
 // abandonLocked empties the Async queues.
 func (b *Bus) abandonLocked() (abandoned int, incidents []incident) {
-	for _, d := range b.drains {
-		q := d.queue
-		if q.mode != ModeAsync {
-			continue
-		}
+	for _, q := range b.busyQueuesLocked() {
 		for q.recallLocked(); q.backlog.Len() > 0; abandoned++ {
 			incidents = q.loseLocked(incidents, ErrClosed, Counts{Dropped: 1})
 			if q.sub.reason == nil {

@@ -35,12 +35,9 @@ type request[T any] struct {
 }
 
 func newRequest[T any](h Handler[T], opts []SubscribeOption) request[T] {
-	req := request[T]{handle: h}
-	req.apply(opts)
-	if h == nil {
+	req := request[T]{terms: termsOf(opts), handle: h}
+	if req.code = codeOf(h); h == nil {
 		req.reject("nil handler")
-	} else if req.name == "" {
-		req.name = funcName(h)
 	}
 	return req
 }
@@ -102,8 +99,15 @@ func is(t, u reflect.Type) bool {
 	return t == u || u.Kind() == reflect.Interface && t.Implements(u)
 }
 
-// funcName names a function as a stack trace does.
-func funcName[F any](f F) string {
-	name := runtime.FuncForPC(reflect.ValueOf(f).Pointer()).Name()
-	return strings.TrimSuffix(name, "-fm") // the mark of a method value
+// codeOf returns the address of a function's code.
+func codeOf[F any](f F) uintptr { return reflect.ValueOf(f).Pointer() }
+
+// funcNameLocked names a function as a stack trace does. Its many subscriptions share one string.
+func (b *Bus) funcNameLocked(code uintptr) string {
+	name, known := b.funcNames[code]
+	if !known {
+		name = strings.TrimSuffix(runtime.FuncForPC(code).Name(), "-fm") // the mark of a method value
+		b.funcNames[code] = name
+	}
+	return name
 }

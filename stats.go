@@ -60,7 +60,7 @@ func (b *Bus) Stats() Stats {
 		return Stats{}
 	}
 	b.mu.Lock()
-	topics, drains := b.topics, len(b.drains)
+	topics, drains := b.topics, b.draining
 	b.mu.Unlock()
 
 	stats := Stats{Topics: slices.Grow([]TopicStats(nil), len(topics))}
@@ -74,7 +74,7 @@ func (b *Bus) Stats() Stats {
 	// The last drain takes the place of one that ends, so a walk from the back misses none.
 	for end := drains; ; end -= chunkSize {
 		b.mu.Lock()
-		for i := max(end-chunkSize, 0); i < min(end, len(b.drains)); i++ {
+		for i := max(end-chunkSize, 0); i < min(end, b.draining); i++ {
 			b.drains[i].queue.syncLocked()
 		}
 		stats.Subscriptions, stats.Depth, stats.Counts = b.subscriptions.Len(), b.depth, b.counts

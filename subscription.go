@@ -40,14 +40,14 @@ type Subscription struct {
 
 	// Guarded by bus.mu. A subscription is first sealed, and takes no more events; it ends when
 	// those that it has taken are settled.
-	detachLocked func()        // nil once sealed
-	reason       error         // why it was sealed
-	done         chan struct{} // made on demand
-	failed       uint64        // in ModeSync; a queue has its own counts
-	log          throttle
-	owed         bool // a sync Once handler has an event to finish
-	unlisted     bool
-	ended        bool
+	tap      tap           // nil once sealed
+	reason   error         // why it was sealed
+	done     chan struct{} // made on demand
+	failed   uint64        // in ModeSync; a queue has its own counts
+	log      throttle
+	owed     bool // a sync Once handler has an event to finish
+	unlisted bool
+	ended    bool
 
 	mode Mode
 }
@@ -125,7 +125,7 @@ func (s *Subscription) Done() <-chan struct{} {
 }
 
 // Err says why the subscription ended: [ErrQueueFull] if [Disconnect] cut it off, [ErrClosed] if the
-// bus closed, and otherwise nil. It is nil until Done is closed.
+// bus closed, and otherwise nil. It is nil until Done is closed, and stays so if Unsubscribe comes first.
 func (s *Subscription) Err() error {
 	if !s.valid() {
 		return nil
@@ -138,13 +138,13 @@ func (s *Subscription) Err() error {
 	return s.reason
 }
 
-func (s *Subscription) sealedLocked() bool { return s.detachLocked == nil }
+func (s *Subscription) sealedLocked() bool { return s.tap == nil }
 
 // sealLocked closes the subscription's routes. The first reason stands.
 func (s *Subscription) sealLocked(reason error) {
 	if !s.sealedLocked() {
-		s.detachLocked()
-		s.detachLocked, s.reason = nil, reason
+		s.tap.detachLocked()
+		s.tap, s.reason = nil, reason
 		if s.queue != nil {
 			s.queue.offerRoomLocked()
 		}
@@ -158,17 +158,9 @@ func (s *Subscription) spendLocked() {
 	s.sealLocked(nil)
 }
 
-// settleOnce follows the one call of a sync Once handler.
-func (s *Subscription) settleOnce() {
-	s.bus.mu.Lock()
-	defer s.bus.mu.Unlock()
-	s.owed = false
-	s.endIfSettledLocked()
-}
-
 func (s *Subscription) endIfSettledLocked() {
 	q := s.queue
-	if s.ended || !s.sealedLocked() || s.owed || q != nil && (q.drain != nil || q.backlog.Len() > 0) {
+	if s.ended || !s.sealedLocked() || s.owed || q != nil && (q.busy || q.backlog.Len() > 0) {
 		return
 	}
 	s.ended = true

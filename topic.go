@@ -38,7 +38,7 @@ type topic struct {
 	// Guarded by bus.mu.
 	published uint64
 	routes    int
-	blocking  int      // routes to queues that asked for Block
+	fillsSeen uint64   // bus.fills when all of queues last had room
 	keyLog    throttle // for the failures of key functions
 }
 
@@ -95,20 +95,23 @@ func (t *Topic[T]) Subscribe(h Handler[T], opts ...SubscribeOption) (*Subscripti
 }
 
 func (t *Topic[T]) open(req request[T]) (*Subscription, error) {
-	return t.subscribe(req, t.attachLocked)
-}
-
-// subscribe opens a subscription whose one route is put in place by attachLocked.
-func (t *Topic[T]) subscribe(req request[T], attachLocked func(*route[T]) (detachLocked func())) (*Subscription, error) {
-	if !t.valid() {
-		return nil, refuse("subscribe", errNoTopic)
-	}
-	r, err := newRoute(t.bus, t.name, req.terms, handler[T]{plain: req.handle})
+	r, err := t.routeFor(&req)
 	if err != nil {
 		return nil, err
 	}
-	r.keep = req.keep
-	return r.register(attachLocked)
+	return r.register(r, req.code)
+}
+
+func (t *Topic[T]) routeFor(req *request[T]) (*route[T], error) {
+	if !t.valid() {
+		return nil, refuse("subscribe", errNoTopic)
+	}
+	r, err := newRoute(t.bus, t.name, &req.terms, handler[T]{plain: req.handle})
+	if err != nil {
+		return nil, err
+	}
+	r.topic, r.keep = t, req.keep
+	return r, nil
 }
 
 func (t *Topic[T]) valid() bool { return t != nil && t.bus != nil }

@@ -23,8 +23,10 @@ func valuesOf(ctx context.Context) valuer {
 				return nil
 			}
 			ctx = c.Context
+		case *bareScope:
+			return nil
 		default:
-			if ctx == background || ctx == context.TODO() {
+			if ctx == context.Background() {
 				return nil
 			}
 			return ctx
@@ -60,7 +62,10 @@ func newEventContext(s *scope, values valuer, echo bool) *eventContext {
 func (c *eventContext) Value(key any) any {
 	switch key := key.(type) {
 	case *callerKey:
-		return c.answer(key, c)
+		if c.answers(key) {
+			return c
+		}
+		return c.Context.Value(key)
 	case hopsKey:
 		return c.hops
 	}
@@ -75,7 +80,8 @@ func (c *eventContext) Value(key any) any {
 
 // A link is a place to cut a chain of values. Handlers that each add a value and publish again would
 // keep every earlier context alive, so such a chain gets a link every maxHops queues, and each new
-// link cuts the one before. A value then lasts between one and two times maxHops.
+// link cuts the one before. A value then lasts between one and two times maxHops, as
+// counted along the fastest branch of the chain.
 type link struct{ older atomic.Pointer[valuer] }
 
 func newLink(older valuer) *link {
@@ -106,7 +112,7 @@ type contextCache struct {
 	ctx    *eventContext
 }
 
-func (c *contextCache) get(s *scope, e *envelope) *eventContext {
+func (c *contextCache) get(s *scope, e *note) *eventContext {
 	if c.ctx != nil && c.values == e.values && c.ctx.echo == e.echo {
 		return c.ctx
 	}

@@ -45,6 +45,21 @@ func (c *Cursor) Recall() int {
 	return c.advance(turn)
 }
 
+func (c *Cursor) first() int {
+	i := c.write - c.length
+	if i < 0 {
+		i += c.room + 1
+	}
+	return int(i)
+}
+
+// Rewind starts an empty ring again from its first slot, which is the likeliest to be in a cache.
+func (c *Cursor) Rewind() {
+	if c.length == 0 {
+		c.write = 0
+	}
+}
+
 func (c *Cursor) advance(turn uint64) int {
 	claimed := int32(turn - c.seen)
 	c.seen = turn
@@ -52,16 +67,18 @@ func (c *Cursor) advance(turn uint64) int {
 	return int(claimed)
 }
 
-// A Ring holds up to 2^30 elements. The zero Ring is empty and has no slots.
-type Ring[E any] struct {
+// A Ring holds up to 2^30 elements, any of which may have a note. Notes are kept apart, so that
+// elements without one take less room in the processor's caches. The zero Ring is empty.
+type Ring[E, Note any] struct {
 	Cursor
 	// There is one slot more than room, so that no push lands on the element that the borrower
 	// has claimed and is still reading.
 	slots []E
+	notes []Note // nil until an element has one; zero for those that have none
 }
 
 // Push adds a slot at the end, for the caller to fill. The ring must not be cramped.
-func (r *Ring[E]) Push() *E {
+func (r *Ring[E, Note]) Push() *E {
 	slot := &r.slots[r.write]
 	r.length++
 	if r.write++; r.write > r.room {
@@ -70,72 +87,88 @@ func (r *Ring[E]) Push() *E {
 	return slot
 }
 
-// Oldest points at the first element. The ring must not be empty.
-func (r *Ring[E]) Oldest() *E { return &r.slots[r.first()] }
+// NextNote points at the note of the element that will be pushed next, for the caller to fill.
+func (r *Ring[E, Note]) NextNote() *Note {
+	if r.notes == nil {
+		r.notes = make([]Note, len(r.slots))
+	}
+	return &r.notes[r.write]
+}
 
-// Pop removes and returns the first element. The ring must not be empty.
-func (r *Ring[E]) Pop() E {
-	var zero E
-	slot := r.Oldest()
-	e := *slot
-	*slot = zero
+// FirstNote points at the note of the first element, which must have one.
+func (r *Ring[E, Note]) FirstNote() *Note { return &r.notes[r.first()] }
+
+// Pop moves the first element to e, and its note to note. The ring must not be empty.
+func (r *Ring[E, Note]) Pop(e *E, note *Note) {
+	i := r.first()
+	move(e, &r.slots[i])
+	if r.notes != nil {
+		move(note, &r.notes[i])
+	}
 	r.length--
-	return e
+}
+
+func move[E any](dst, src *E) {
+	var zero E
+	*dst = *src
+	*src = zero
 }
 
 // Grow doubles the slots, or adds as many as make room for limit elements.
-func (r *Ring[E]) Grow(limit int) {
-	room := int(min(2*int64(r.room)+1, int64(limit)))
-	slots := make([]E, room+1)
-	n := copy(slots, r.run(r.Len()))
-	copy(slots[n:r.length], r.slots)
-	r.slots, r.room, r.write = slots, int32(room), r.length
+func (r *Ring[E, Note]) Grow(limit int) {
+	first, room := r.first(), min(2*int64(r.room)+1, int64(limit))
+	r.slots = unwrap(r.slots, first, r.Len(), int(room)+1)
+	if r.notes != nil {
+		r.notes = unwrap(r.notes, first, r.Len(), int(room)+1)
+	}
+	r.room, r.write = int32(room), r.length
+}
+
+func unwrap[E any](old []E, first, length, size int) []E {
+	slots := make([]E, size)
+	n := copy(slots[:length], old[first:])
+	copy(slots[n:length], old)
+	return slots
 }
 
 // Reset drops every element, and the slots.
-func (r *Ring[E]) Reset() { *r = Ring[E]{} }
+func (r *Ring[E, Note]) Reset() { *r = Ring[E, Note]{} }
 
-// Lend lets the consumer claim up to limit of the first elements.
-func (r *Ring[E]) Lend(t *Ticket, limit int) Batch[E] {
-	run := r.run(limit)
-	if len(run) == 0 {
-		return Batch[E]{}
+// Lend fills an empty batch with up to limit of the first elements, for the consumer to claim.
+func (r *Ring[E, Note]) Lend(b *Batch[E, Note], t *Ticket, limit int) {
+	first := r.first()
+	end := first + min(limit, r.Len(), len(r.slots)-first)
+	if first == end {
+		return
 	}
 	r.ticket, r.seen = t, t.turn.Load()
-	return Batch[E]{slots: run, ticket: t, turn: r.seen}
-}
-
-func (r *Ring[E]) first() int {
-	i := int(r.write - r.length)
-	if i < 0 {
-		i += len(r.slots)
+	b.slots, b.ticket, b.turn = r.slots[first:end], t, r.seen
+	if r.notes != nil {
+		b.notes = r.notes[first:end]
 	}
-	return i
-}
-
-// run returns up to limit of the first elements, stopping where the ring wraps.
-func (r *Ring[E]) run(limit int) []E {
-	rest := r.slots[r.first():]
-	return rest[:min(limit, r.Len(), len(rest))]
 }
 
 // A Batch is a run of elements on loan. Each stays in the ring until it is claimed.
-type Batch[E any] struct {
+type Batch[E, Note any] struct {
 	slots  []E
+	notes  []Note
 	next   int
 	ticket *Ticket
-	turn   uint64
+	turn   uint64 // of the ticket, when the loan began
 }
 
-// Claim moves the next element to dst. It fails once the batch is used up or recalled.
-func (b *Batch[E]) Claim(dst *E) bool {
-	if b.next >= len(b.slots) || !b.ticket.turn.CompareAndSwap(b.turn, b.turn+1) {
-		return false
+// Claim takes the next element, or returns nil once the batch is used up or recalled. The note is
+// nil or zero if the element has none.
+//
+// Both stay in their slots, which are the consumer's until it next claims or takes the owner's
+// lock. By then it must have cleared the note, and should have cleared the element.
+func (b *Batch[E, Note]) Claim() (e *E, note *Note) {
+	i := b.next
+	if turn := b.turn + uint64(i); i >= len(b.slots) || !b.ticket.turn.CompareAndSwap(turn, turn+1) {
+		return nil, nil
 	}
-	var zero E
-	*dst = b.slots[b.next]
-	b.slots[b.next] = zero
-	b.next++
-	b.turn++
-	return true
+	if b.next++; i < len(b.notes) {
+		note = &b.notes[i]
+	}
+	return &b.slots[i], note
 }

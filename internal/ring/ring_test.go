@@ -1,6 +1,7 @@
 package ring_test
 
 import (
+	"cmp"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -15,9 +16,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func TestElementsLeaveInOrderWhetherPoppedOrClaimed(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var (
-			r        ring.Ring[int]
+			r        ring.Ring[int, int]
 			ticket   ring.Ticket
-			batch    ring.Batch[int]
+			batch    ring.Batch[int, int]
 			model    []int
 			unsynced int
 			pushed   int
@@ -25,8 +26,17 @@ func TestElementsLeaveInOrderWhetherPoppedOrClaimed(t *testing.T) {
 		limit := rapid.IntRange(1, 20).Draw(t, "limit")
 		recall := func(t *rapid.T) {
 			require.Equal(t, unsynced, r.Recall())
-			require.False(t, batch.Claim(new(int)), "claimed from a recalled batch")
+			claimed, _ := batch.Claim()
+			require.Nil(t, claimed, "claimed from a recalled batch")
 			unsynced = 0
+		}
+		// Every third element has itself for a note.
+		expect := func(t *rapid.T, got, note int) {
+			require.Equal(t, model[0], got)
+			if model = model[1:]; got%3 != 0 {
+				got = 0
+			}
+			require.Equal(t, got, note)
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"push": func(t *rapid.T) {
@@ -37,7 +47,9 @@ func TestElementsLeaveInOrderWhetherPoppedOrClaimed(t *testing.T) {
 					recall(t)
 					r.Grow(limit)
 				}
-				pushed++
+				if pushed++; pushed%3 == 0 {
+					*r.NextNote() = pushed
+				}
 				*r.Push() = pushed
 				model = append(model, pushed)
 			},
@@ -46,17 +58,21 @@ func TestElementsLeaveInOrderWhetherPoppedOrClaimed(t *testing.T) {
 					t.Skip()
 				}
 				recall(t)
-				require.Equal(t, model[0], r.Pop())
-				model = model[1:]
+				var got, note int
+				r.Pop(&got, &note)
+				r.Rewind()
+				expect(t, got, note)
 			},
 			"lend": func(t *rapid.T) {
 				recall(t)
-				batch = r.Lend(&ticket, rapid.IntRange(0, limit).Draw(t, "most"))
+				batch = ring.Batch[int, int]{}
+				r.Lend(&batch, &ticket, rapid.IntRange(0, limit).Draw(t, "most"))
 			},
 			"claim": func(t *rapid.T) {
-				if got := 0; batch.Claim(&got) {
-					require.Equal(t, model[0], got)
-					model = model[1:]
+				if got, note := batch.Claim(); got != nil {
+					note = cmp.Or(note, new(int))
+					expect(t, *got, *note)
+					*note = 0
 					unsynced++
 				}
 			},
