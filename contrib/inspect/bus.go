@@ -60,12 +60,36 @@ type topicRow struct {
 
 func busiestFirst(a, b *topicRow) int { return cmp.Compare(b.Published, a.Published) }
 
-// A busSurveyor surveys a bus. It remembers only the subscriptions that have ever lost or failed an event.
+// A busSurveyor surveys a bus. It remembers only the subscriptions that hold an event, or
+// have ever lost or failed one.
 type busSurveyor struct {
 	bus    *eventbus.Bus
 	totals *history[busPoint]
 
-	marks map[eventbus.SubscriptionID]mark // nil before the first survey
+	marks map[eventbus.SubscriptionID]subscriptionMark // nil before the first survey
+}
+
+// A subscriptionMark is what one survey leaves for the next.
+type subscriptionMark struct {
+	lost, failed watch
+	queue        probe
+}
+
+func (m *subscriptionMark) diagnose(r *subscriptionRow, now time.Time, baseline bool) trouble {
+	loses := m.lost.see(r.Dropped+r.Expired, now, baseline)
+	fails := m.failed.see(r.Failed, now, baseline)
+	lags := m.queue.see(r.Succeeded+r.harm(), uint64(r.Depth), now)
+	switch {
+	case loses:
+		return dropping
+	case nearlyFull(uint64(r.Depth), r.Capacity):
+		return backedUp
+	case fails:
+		return failing
+	case lags:
+		return lagging
+	}
+	return healthy
 }
 
 func (s *busSurveyor) survey(_ context.Context, searches []string) []any {
@@ -88,7 +112,7 @@ func (s *busSurveyor) survey(_ context.Context, searches []string) []any {
 func (s *busSurveyor) subscriptions(searches []string, now time.Time) (found *tables[subscriptionRow], troubled int) {
 	found = newTables(searches, worstFirst)
 	named := searchedIDs(searches)
-	marks := make(map[eventbus.SubscriptionID]mark, len(s.marks))
+	marks := make(map[eventbus.SubscriptionID]subscriptionMark, len(s.marks))
 	var row subscriptionRow
 	for sub := range s.bus.Subscriptions() {
 		row = subscriptionRow{
@@ -96,20 +120,10 @@ func (s *busSurveyor) subscriptions(searches []string, now time.Time) (found *ta
 			Depth: sub.Depth, Capacity: sub.Capacity,
 			Succeeded: sub.Succeeded, Failed: sub.Failed, Dropped: sub.Dropped, Expired: sub.Expired,
 		}
-		var loses, fails bool
-		if row.harm() > 0 {
+		if row.harm() > 0 || row.Depth > 0 {
 			m := s.marks[sub.ID]
-			loses = m.lost.see(sub.Dropped+sub.Expired, now, s.marks != nil)
-			fails = m.failed.see(sub.Failed, now, s.marks != nil)
+			row.Trouble = m.diagnose(&row, now, s.marks != nil)
 			marks[sub.ID] = m
-		}
-		switch {
-		case loses:
-			row.Trouble = dropping
-		case nearlyFull(uint64(sub.Depth), sub.Capacity):
-			row.Trouble = backedUp
-		case fails:
-			row.Trouble = failing
 		}
 		if row.Trouble != healthy {
 			troubled++

@@ -137,3 +137,26 @@ func TestLongAndBrokenNamesAreShown(t *testing.T) {
 	require.Equal(t, "a\uFFFD", got.Topics.Rows[0].Name)
 	require.Equal(t, strings.Repeat("€", 85)+"…", got.Subscriptions.Rows[0].Name)
 }
+
+func TestAQueueLagsOnlyIfItsEventsWaitLong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		bus := eventbus.New()
+		topic := must(eventbus.NewTopic[int](bus, "orders"))
+		steady := must(topic.Subscribe(accept, eventbus.Named("steady"), eventbus.Buffered(1000)))
+		stuck := must(topic.Subscribe(accept, eventbus.Named("stuck"), eventbus.Buffered(1000)))
+		v := newViewer(t, inspect.Config{Bus: bus})
+		for i := range 14 {
+			must(topic.Publish(t.Context(), i))
+			if i > 2 {
+				must(bus.Drain(t.Context(), steady.ID(), 1))
+			}
+			require.Equal(t, i >= 10, v.view("bus", "").Troubled == 1, "after %d s", i)
+			time.Sleep(time.Second)
+		}
+		require.Equal(t, []string{"stuck: lagging", "steady: healthy"}, v.view("bus", "").states())
+
+		must(bus.Drain(t.Context(), stuck.ID(), 1000))
+		time.Sleep(time.Second)
+		require.Zero(t, v.view("bus", "").Troubled)
+	})
+}

@@ -69,24 +69,54 @@ type streamSurveyor struct {
 
 	lag     history[lagPoint]
 	sampled time.Time // when lag last got a point
-	marks   map[groupKey]mark
+	marks   map[groupKey]groupMark
 }
 
 type groupKey struct{ stream, group string }
+
+// A groupMark is what one survey leaves for the next.
+type groupMark struct {
+	lost, deadLetters watch
+	partitions        []probe
+}
+
+// diagnose is given how many events a partition can hold.
+func (m *groupMark) diagnose(g stream.GroupStats, capacity int, now time.Time) trouble {
+	baseline := len(m.partitions) == len(g.Positions)
+	if !baseline {
+		m.partitions = make([]probe, len(g.Positions))
+	}
+	worst := healthy
+	note := func(t trouble, found bool) {
+		if found {
+			worst = max(worst, t)
+		}
+	}
+	note(dropping, m.lost.see(g.Lost, now, baseline))
+	note(failing, m.deadLetters.see(uint64(g.DeadLetters), now, baseline))
+	for i, p := range g.Positions {
+		note(blocked, p.Blocked)
+		note(backedUp, nearlyFull(p.Lag, capacity))
+		note(failing, p.Attempts > 0)
+		note(unattended, p.Lag > 0 && p.Owner == "")
+		note(lagging, m.partitions[i].see(p.Offset, p.Lag, now))
+	}
+	return worst
+}
 
 func (s *streamSurveyor) survey(ctx context.Context, searches []string) []any {
 	now := time.Now()
 	all, err := s.read(ctx)
 	view := streamsView{Time: now.UnixMilli()}
 	streams, groups := newTables(searches, longestFirst), newTables(searches, furthestBehindFirst)
-	marks := make(map[groupKey]mark, len(s.marks))
+	marks := make(map[groupKey]groupMark, len(s.marks))
 	var lag uint64
 	for _, stats := range all {
 		streams.add(describeStream(stats), stats.Name)
 		for _, g := range stats.Groups {
 			key := groupKey{stats.Name, g.Name}
-			m, known := s.marks[key]
-			row := describeGroup(stats, g, m.lost.see(g.Lost, now, known), m.failed.see(uint64(g.DeadLetters), now, known))
+			m, row := s.marks[key], describeGroup(stats.Name, g)
+			row.Trouble = m.diagnose(g, stats.MaxEvents, now)
 			marks[key] = m
 			if row.Trouble != healthy {
 				view.Troubled++
@@ -139,21 +169,14 @@ func describeStream(stats stream.Stats) *streamRow {
 	return row
 }
 
-// describeGroup is told whether the group has lately lost events, and gained dead letters.
-func describeGroup(stats stream.Stats, g stream.GroupStats, loses, fails bool) *groupRow {
+func describeGroup(streamName string, g stream.GroupStats) *groupRow {
 	row := &groupRow{
-		Stream: label(stats.Name), Name: label(g.Name), Members: len(g.Members),
+		Stream: label(streamName), Name: label(g.Name), Members: len(g.Members),
 		Lag: g.Lag, Lost: g.Lost, DeadLetters: g.DeadLetters,
 	}
 	partitions := make([]partitionRow, len(g.Positions))
 	for i, p := range g.Positions {
 		partitions[i] = partitionRow{p.Partition, label(p.Owner), p.Offset, p.Lag, p.Attempts, p.Blocked}
-		row.Trouble = max(row.Trouble, troubleOf(p, stats.MaxEvents))
-	}
-	if loses {
-		row.Trouble = dropping
-	} else if fails {
-		row.Trouble = max(row.Trouble, failing)
 	}
 	if len(partitions) > maxPartitions {
 		slices.SortStableFunc(partitions, func(a, b partitionRow) int { return cmp.Compare(b.Lag, a.Lag) })
@@ -162,18 +185,4 @@ func describeGroup(stats stream.Stats, g stream.GroupStats, loses, fails bool) *
 	}
 	row.Partitions = table[partitionRow]{Total: len(g.Positions), Rows: partitions}
 	return row
-}
-
-func troubleOf(p stream.GroupPosition, capacity int) trouble {
-	switch {
-	case p.Blocked:
-		return blocked
-	case nearlyFull(p.Lag, capacity):
-		return backedUp
-	case p.Attempts > 0:
-		return failing
-	case p.Lag > 0 && p.Owner == "":
-		return unattended
-	}
-	return healthy
 }

@@ -58,6 +58,10 @@ func TestTheGroupInTroubleIsOnTop(t *testing.T) {
 			}
 		}
 		add("a fine", 100, stream.GroupConfig[int]{}, accept)
+		add("a slow", 100, stream.GroupConfig[int]{}, func(context.Context, stream.Record[int]) error {
+			time.Sleep(8 * time.Second)
+			return nil
+		})
 		add("b idle", 100, stream.GroupConfig[int]{}, nil)
 		add("c retrying", 100, stream.GroupConfig[int]{Attempts: 1000}, refuse)
 		add("d giving up", 100, stream.GroupConfig[int]{Attempts: 1}, refuse)
@@ -70,13 +74,15 @@ func TestTheGroupInTroubleIsOnTop(t *testing.T) {
 		for _, s := range streams {
 			must(s.AppendMessages(ctx, make([]stream.Message[int], 5)...))
 		}
-		time.Sleep(5 * time.Second)
+		time.Sleep(time.Second)
+		v.view("streams", "")
+		time.Sleep(11 * time.Second)
 		got := v.view("streams", "")
 		require.Equal(t, []string{
 			"g overrun: dropping", "f stuck: blocked", "e full: backed up", "d giving up: failing", "c retrying: failing",
-			"b idle: unattended", "a fine: healthy",
+			"b idle: unattended", "a slow: lagging", "a fine: healthy",
 		}, got.states())
-		require.Equal(t, 6, got.Troubled)
+		require.Equal(t, 7, got.Troubled)
 	})
 }
 

@@ -2,14 +2,17 @@ package inspect
 
 import "time"
 
-// How long a drop or a failure counts as trouble.
-const recentFor = 15 * time.Second
+const (
+	recentFor = 15 * time.Second // how long a drop, a failure or a long wait counts as trouble
+	longWait  = 10 * time.Second
+)
 
 // A trouble is what is wrong with a subscription or a group. The greater comes first on the page.
 type trouble uint8
 
 const (
 	healthy trouble = iota
+	lagging
 	unattended
 	failing
 	backedUp
@@ -18,11 +21,8 @@ const (
 )
 
 func (t trouble) MarshalText() ([]byte, error) {
-	return []byte([...]string{"healthy", "unattended", "failing", "backed up", "blocked", "dropping"}[t]), nil
+	return []byte([...]string{"healthy", "lagging", "unattended", "failing", "backed up", "blocked", "dropping"}[t]), nil
 }
-
-// A mark is what one survey leaves for the next about a subscription or a group.
-type mark struct{ lost, failed watch }
 
 // A watch tells whether a count has risen lately.
 type watch struct {
@@ -38,6 +38,26 @@ func (w *watch) see(count uint64, now time.Time, baseline bool) bool {
 	}
 	w.count = count
 	return now.UnixMilli() < w.until
+}
+
+// A probe follows one event at a time through a backlog, to tell whether events wait long.
+type probe struct {
+	place uint64 // how many events will be done once that one is
+	since int64  // when it was the newest
+	until int64  // when the last long wait stops being recent
+}
+
+// see takes how many events are done and how many wait, and reports whether any has waited long lately.
+func (p *probe) see(done, waiting uint64, now time.Time) bool {
+	switch {
+	case waiting == 0:
+		*p = probe{}
+	case done >= p.place:
+		p.place, p.since = done+waiting, now.UnixMilli()
+	case now.UnixMilli()-p.since >= longWait.Milliseconds():
+		p.until = now.Add(recentFor).UnixMilli()
+	}
+	return now.UnixMilli() < p.until
 }
 
 // nearlyFull reports whether a backlog takes up four fifths of a capacity, if there is one.

@@ -63,7 +63,7 @@ function follow(data) {
 }
 
 // Troubles, from the worst.
-const tones = {dropping: "bad", blocked: "bad", "backed up": "warn", failing: "warn", unattended: "warn", healthy: "quiet"};
+const tones = {dropping: "bad", blocked: "bad", "backed up": "warn", failing: "warn", unattended: "warn", lagging: "warn", healthy: "quiet"};
 const severity = row => Object.keys(tones).indexOf(row.trouble);
 const badge = row => el(`span.badge.${tones[row.trouble]}`, row.trouble);
 const toneOf = row => row.trouble === "healthy" ? "calm" : tones[row.trouble];
@@ -80,6 +80,7 @@ function explainSubscription(s) {
     dropping: ` is losing ${pace(s, lostBy)}. Its queue holds ${queue}.`,
     "backed up": ` is falling behind. Its queue holds ${queue}.`,
     failing: ` is failing ${pace(s, r => r.failed)}, ${exact(s.failed)} so far.`,
+    lagging: ` has kept events waiting for over ten seconds. Its queue holds ${queue}.`,
   }[s.trouble]];
 }
 
@@ -91,6 +92,7 @@ function explainGroup(g) {
     "backed up": ` is ${behind}, which nearly fills a partition.`,
     failing: ` is failing events. It is ${behind}, with ${plural(g.deadLetters, "dead letter")}.`,
     unattended: ` is ${behind}, with ${g.members ? "partitions that nobody owns" : "no members"}.`,
+    lagging: ` has kept events waiting for over ten seconds. It is ${behind}.`,
   }[g.trouble]];
 }
 
@@ -146,7 +148,7 @@ function renderCharts() {
       el("figcaption", title),
       el("p.reading", reading ? brief(reading[1]) : "–", el("small", cursor === null ? unit : ago(end - cursor))),
       plot(points, {tone: peak ? tone : "quiet", end, span, cursor}),
-      el("p.axis.note", el("span", ago(span)), el("span", `peak ${brief(peak)}`)));
+      el("p.axis.note", el("span", ago(Math.round(span / 10e3) * 10e3)), el("span", `peak ${brief(peak)}`)));
   }));
 }
 
@@ -192,7 +194,7 @@ const tables = {
     title("Name", s => s.name, s => [named(s.source), ` · ${s.mode} · #${s.id}`]),
     ["Queue", "wide", s => queued(s) &&
       el("div.fill", bar(s.depth, s.capacity, toneOf(s)), el("span", brief(s.depth), el("span.zero", ` / ${brief(s.capacity)}`)))],
-    trend(s => s.depth, s => Math.min(s.capacity, 16)),
+    trend(s => s.depth, s => s.capacity / 4),
     counter("Succeeded", s => s.succeeded, "quiet", queued),
     counter("Failed", s => s.failed, "warn"),
     counter("Dropped", s => s.dropped, "bad", queued),

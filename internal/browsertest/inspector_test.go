@@ -1,0 +1,141 @@
+package browsertest
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/chromedp/cdproto/page"
+	"github.com/chromedp/chromedp"
+	"github.com/stretchr/testify/require"
+
+	"github.com/eventbus/eventbus"
+	"github.com/eventbus/eventbus/contrib/inspect"
+	"github.com/eventbus/eventbus/stream"
+)
+
+func accept[T any](context.Context, T) error { return nil }
+
+func (b tab) text(selector string) string {
+	b.Helper()
+	return eval[string](b, "document.querySelector("+strconv.Quote(selector)+").innerText")
+}
+
+func (b tab) awaitText(selector, part string) {
+	b.Helper()
+	b.await(fmt.Sprintf("document.querySelector(%q)?.innerText.includes(%q)", selector, part))
+}
+
+func (b tab) count(selector string) int {
+	b.Helper()
+	return eval[int](b, "document.querySelectorAll("+strconv.Quote(selector)+").length")
+}
+
+// serveInspector returns the URL of an inspector that asks for a token, and fails while down is set.
+func serveInspector(t *testing.T, c inspect.Config, down *atomic.Bool) string {
+	inspector := inspect.New(c)
+	t.Cleanup(func() { inspector.Close() })
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if down.Load() || r.URL.Path != "/debug/eventbus" || r.FormValue("token") != "t" {
+			w.WriteHeader(http.StatusBadGateway)
+			return
+		}
+		inspector.ServeHTTP(w, r)
+	}))
+	t.Cleanup(server.Close)
+	return server.URL + "/debug/eventbus?token=t"
+}
+
+func TestInspector(t *testing.T) {
+	t.Parallel()
+	const markup = `<img src=x onerror="document.title='run'"></script><b>`
+	b, ctx := openBrowser(t), t.Context()
+	bus, engine := eventbus.New(), stream.Memory()
+	defer engine.Close()
+	prices := must(eventbus.NewTopic[int](bus, "prices"))
+	for i := range 1000 {
+		must(prices.Subscribe(accept, eventbus.Named(fmt.Sprint("user-", i))))
+	}
+	orders := must(eventbus.NewTopic[string](bus, "topic "+markup))
+	must(orders.Subscribe(accept, eventbus.Buffered(2), eventbus.Named("mailer "+markup)))
+	rides := must(stream.Open(ctx, engine, "stream "+markup, stream.Config[string]{Partitions: 2}))
+	billing := must(rides.Group(ctx, "group "+markup, stream.GroupConfig[string]{SessionTimeout: 10 * patience}))
+	member := must(billing.Join(ctx))
+
+	run(b, chromedp.Func(func(ctx context.Context, _ *chromedp.Target) error {
+		_, err := chromedp.Call(ctx, page.AddScriptToEvaluateOnNewDocument, page.AddScriptToEvaluateOnNewDocumentParams{Source: `
+			window.faults = [];
+			for (const type of ["error", "unhandledrejection", "securitypolicyviolation"])
+				addEventListener(type, e => faults.push(type + ": " + (e.message ?? e.reason ?? e.violatedDirective)));`})
+		return err
+	}))
+	var down atomic.Bool
+	url := serveInspector(t, inspect.Config{Bus: bus, Engine: engine}, &down)
+	run(b, chromedp.Navigate(url))
+	b.awaitText("#headline", "Nothing needs attention")
+
+	t.Run("the subscriber in trouble rises to the top", func(t *testing.T) {
+		b := b.in(t)
+		require.Contains(t, b.text("#subscriptions tbody"), "user-0")
+		for range 5 {
+			must(orders.Publish(ctx, "secret"))
+		}
+		must(rides.AppendMessages(ctx, make([]stream.Message[string], 6)...))
+		b.awaitText("#subscriptions tbody", "dropping")
+		require.Contains(t, b.text("#subscriptions tbody"), "2 / 2")
+		require.Contains(t, b.text("#troubles"), "mailer")
+		b.awaitText("#charts figure:nth-child(2)", "peak 2")
+		b.await(`document.querySelector("#charts .plot.bad .curve")`)
+	})
+	t.Run("partitions show their owners and lag", func(t *testing.T) {
+		b := b.in(t)
+		run(b, chromedp.Click(chromedp.CSS("#groups .toggle button")))
+		b.awaitText("#groups .partitions li", "lag 3")
+		require.Contains(t, b.text("#groups .partitions li"), member.ID())
+	})
+	t.Run("names stay text and payloads stay out", func(t *testing.T) {
+		b := b.in(t)
+		for section, name := range map[string]string{"#troubles": "mailer ", "#subscriptions": "mailer ", "#groups": "group ", "#streams": "stream ", "#topics": "topic "} {
+			require.Contains(t, b.text(section), name+markup)
+		}
+		require.Zero(t, b.count("img, b"))
+		require.NotContains(t, eval[string](b, "document.body.outerHTML"), "secret")
+	})
+	t.Run("a search reaches beyond the rows shown", func(t *testing.T) {
+		b := b.in(t)
+		require.Contains(t, b.text("#subscriptions .heading"), "8 of 1,001")
+		run(b, chromedp.Click(chromedp.CSS("#subscriptions .heading button")))
+		require.Equal(t, 50, b.count("#subscriptions tbody"))
+		run(b, chromedp.SendKeys(chromedp.CSS("#search"), "user-999"))
+		b.awaitText("#subscriptions tbody", "user-999")
+		require.Equal(t, 1, b.count("#subscriptions tbody"))
+	})
+	t.Run("an outage is shown and outlived", func(t *testing.T) {
+		b := b.in(t)
+		down.Store(true)
+		b.awaitText("#headline", "502")
+		down.Store(false)
+		b.awaitText("#pause", "Live")
+	})
+	t.Run("it runs without a fault and fetches only from its own URL", func(t *testing.T) {
+		b := b.in(t)
+		require.Empty(t, eval[[]string](b, "faults"))
+		fetched := eval[[]string](b, `performance.getEntriesByType("resource").map(e => e.name)`)
+		require.NotEmpty(t, fetched)
+		for _, name := range fetched {
+			require.True(t, strings.HasPrefix(name, url), name)
+		}
+	})
+	t.Run("a bus alone has no sections for streams", func(t *testing.T) {
+		b := b.in(t)
+		run(b, chromedp.Navigate(serveInspector(t, inspect.Config{Bus: eventbus.New()}, new(atomic.Bool))))
+		b.awaitText("#headline", "Nothing needs attention")
+		require.Equal(t, 2, b.count("#groups[hidden], #streams[hidden]"))
+		require.Empty(t, eval[[]string](b, "faults"))
+	})
+}
