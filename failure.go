@@ -114,17 +114,19 @@ func (b *Bus) tellsLocked(last *throttle, echo bool) bool {
 
 func (s *Subscription) tellsLocked(echo bool) bool { return s.bus.tellsLocked(&s.log, echo) }
 
-// tell passes each incident to OnFailure or to the log, even if one of them exits the goroutine.
+// tell passes each incident to OnFailure or to the log, even if one of them exits the goroutine. It runs
+// within the given scope or bare scope.
 func (b *Bus) tell(handler context.Context, incidents []incident) {
 	if len(incidents) == 0 {
 		return
 	}
-	s := &scope{Context: handler}
-	s.who = b.callerOf(handler)
-	defer func() {
-		s.end()
-		b.tell(handler, incidents)
-	}()
+	s, ok := handler.(*scope)
+	if !ok {
+		s = &scope{Context: handler}
+		s.who = b.callerOf(handler)
+		defer s.end()
+	}
+	defer func() { b.tell(handler, incidents) }()
 	for len(incidents) > 0 {
 		in := incidents[0]
 		incidents = incidents[1:]

@@ -3,7 +3,6 @@ package eventbus
 import (
 	"context"
 	"errors"
-	"slices"
 )
 
 // Hooks let tracing and metrics watch a bus. Each is optional, and costs nothing when absent.
@@ -36,7 +35,9 @@ type hookChain struct {
 }
 
 // enterHooks calls the hooks in order, and appends the functions that they return to ends.
-func enterHooks[Subject, End any](ctx context.Context, b *Bus, hooks []func(context.Context, Subject) (context.Context, End), subject Subject, ends []End) (context.Context, []End) {
+func enterHooks[Subject, End any](
+	ctx context.Context, b *Bus, hooks []func(context.Context, Subject) (context.Context, End), subject Subject, ends []End,
+) (context.Context, []End) {
 	for _, hook := range hooks {
 		b.guard(ctx, "a hook", func() {
 			next, end := hook(ctx, subject)
@@ -48,18 +49,21 @@ func enterHooks[Subject, End any](ctx context.Context, b *Bus, hooks []func(cont
 	return ctx, ends
 }
 
+// leaveHooks has call call each of ends that is not nil, last first.
+func leaveHooks[End func(Report, error) | func(error)](ctx context.Context, b *Bus, ends []End, call func(End)) {
+	for i := len(ends) - 1; i >= 0; i-- {
+		if ends[i] != nil {
+			b.guard(ctx, "a hook", func() { call(ends[i]) })
+		}
+	}
+}
+
 var errPublishExited = errors.New("eventbus: the publisher's goroutine exited")
 
 func (t *Topic[T]) publishObserved(ctx context.Context, v T) (report Report, err error) {
 	b := t.bus
 	ctx, ends := enterHooks(ctx, b, b.hooks.publish, t.name, make([]func(Report, error), 0, 4))
-	defer func() {
-		for _, end := range slices.Backward(ends) {
-			if end != nil {
-				b.guard(ctx, "a hook", func() { end(report, err) })
-			}
-		}
-	}()
+	defer leaveHooks(ctx, b, ends, func(end func(Report, error)) { end(report, err) })
 	err = errPublishExited // stands only if publish does not return
 	return t.publish(ctx, v, true)
 }
@@ -72,13 +76,7 @@ func (h handler[T]) observed(s *Subscription) handler[T] {
 	}
 	return handler[T]{full: func(ctx context.Context, e Event[T]) (err error) {
 		ctx, ends := enterHooks(ctx, b, b.hooks.handle, s.delivery(e.Topic, e.Sequence), make([]func(error), 0, 4))
-		defer func() {
-			for _, end := range slices.Backward(ends) {
-				if end != nil {
-					b.guard(ctx, "a hook", func() { end(err) })
-				}
-			}
-		}()
+		defer leaveHooks(ctx, b, ends, func(end func(error)) { end(err) })
 		err = errGoexit // stands only if the handler neither returns nor panics
 		if panicked := try(func() { err = h.handle(ctx, e) }); panicked != nil {
 			return panicked

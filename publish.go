@@ -41,12 +41,8 @@ type publication struct {
 	trouble                    *trouble // nil while all is well
 }
 
-type trouble struct {
-	failures  []error    // for the report
-	incidents []incident // for OnFailure or the log
-}
-
-// publish is the one path that every event takes.
+// publish is the one path that every event takes. With hooks it is entered twice, and observed is
+// true the second time.
 func (t *Topic[T]) publish(ctx context.Context, v T, observed bool) (report Report, err error) {
 	switch {
 	case !t.valid():
@@ -85,10 +81,12 @@ func (t *Topic[T]) publish(ctx context.Context, v T, observed bool) (report Repo
 		offerLocked(&p, queues, &v)
 	}
 	handlers := t.handlers.Snapshot()
+	calls := len(handlers) > 0 // or has trouble to tell of
 	if chosen != nil {
-		handlers = chosen.admitLocked(&p, handlers, &v)
+		chosen.admitLocked(&p, &v)
+		calls = calls || len(chosen.handlers) > 0
 	}
-	if len(handlers) > 0 || p.trouble != nil {
+	if calls = calls || p.trouble != nil; calls {
 		b.started++
 		if bare {
 			s := b.bareScopes.take()
@@ -100,14 +98,17 @@ func (t *Topic[T]) publish(ctx context.Context, v T, observed bool) (report Repo
 	if p.launch {
 		go b.worker()
 	}
-	if len(handlers) > 0 || p.trouble != nil {
+	if calls {
+		if chosen != nil {
+			handlers = chosen.mergeHandlers(handlers)
+		}
 		if !bare {
 			s := &scope{Context: withoutEndedScopes(ctx)}
 			p.scope, p.mark = s, &s.mark
 		}
 		p.mark.who, p.succeeded = b.nest(p.caller), len(handlers)
 		defer func() {
-			if p.mark != nil {
+			if p.mark != nil { // user code is exiting the goroutine
 				complete(&p, handlers, &v)
 			}
 		}()
@@ -165,112 +166,4 @@ func offerLocked[T any](p *publication, routes []*route[T], v *T) {
 	}
 	p.queued += queued
 	p.topic.bus.depth += queued
-}
-
-// call runs the handlers that are left, until one panics. One recover for the whole run is much
-// cheaper than one for each handler.
-func call[T any](p *publication, routes []*route[T], v *T) {
-	returned := false
-	defer func() {
-		if !returned {
-			p.settle(routes[p.next-1].sub, *v, interruption(recover()))
-		}
-	}()
-	for i := p.next; i < len(routes); i++ {
-		r := routes[i]
-		p.next = i + 1
-		switch {
-		case r.until.Load() < p.sequence:
-			p.succeeded--
-		case r.plain != nil:
-			if err := r.plain(p.scope, *v); err != nil {
-				p.settle(r.sub, *v, err)
-			}
-		default:
-			if err := r.full(p.scope, Event[T]{p.topic.name, p.sequence, *v}); err != nil || r.once {
-				p.settle(r.sub, *v, err)
-			}
-		}
-	}
-	returned = true
-}
-
-// complete takes a publish that has met trouble to its end, even if user code exits the goroutine.
-func complete[T any](p *publication, routes []*route[T], v *T) {
-	defer func() {
-		if p.mark != nil {
-			complete(p, routes, v)
-		}
-	}()
-	for p.next < len(routes) {
-		call(p, routes, v)
-	}
-	incidents := p.trouble.incidents
-	p.trouble.incidents = nil
-	p.topic.bus.tell(p.scope, incidents)
-	p.end()
-}
-
-// settle follows the call of a sync handler that failed, or that asked for Once.
-func (p *publication) settle(s *Subscription, value any, err error) {
-	s.bus.mu.Lock()
-	defer s.bus.mu.Unlock()
-	if err != nil {
-		p.succeeded--
-		p.failLocked(s, value, err)
-	}
-	s.owed = false
-	s.endIfSettledLocked()
-}
-
-func (p *publication) failLocked(s *Subscription, value any, err error) {
-	s.countLocked(Counts{Failed: 1})
-	p.record(p.incident(s, value, err), s.tellsLocked(p.echo))
-}
-
-// failKeyLocked records the failure of an index, which belongs to no subscription.
-func (p *publication) failKeyLocked(name string, value any, err error) {
-	b := p.topic.bus
-	b.counts.Failed++
-	f := &Failure{Delivery{Topic: p.topic.name, Sequence: p.sequence, Name: name}, value, err}
-	p.record(incident{f, p.note}, b.tellsLocked(&p.topic.keyLog, p.echo))
-}
-
-func (p *publication) incident(s *Subscription, value any, err error) incident {
-	return s.incident(entry[any]{p.sequence, value}, p.note, err)
-}
-
-func (p *publication) record(in incident, tell bool) {
-	t := p.troubled()
-	t.failures = append(t.failures, in.failure)
-	if tell {
-		p.tell(in)
-	}
-}
-
-func (p *publication) tell(incidents ...incident) {
-	if len(incidents) > 0 {
-		t := p.troubled()
-		t.incidents = append(t.incidents, incidents...)
-	}
-}
-
-func (p *publication) troubled() *trouble {
-	if p.trouble == nil {
-		p.trouble = new(trouble)
-	}
-	return p.trouble
-}
-
-// end makes the handlers' context an ordinary one, and lets Shutdown go on.
-func (p *publication) end() {
-	b := p.topic.bus
-	p.mark.end()
-	p.mark = nil
-	b.finished.Add(1)
-	if !b.open() {
-		b.mu.Lock()
-		b.settled.fireLocked()
-		b.mu.Unlock()
-	}
 }

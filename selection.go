@@ -71,9 +71,8 @@ func (s *selection[T]) consider(routes []*route[T], v T) {
 	}
 }
 
-// admitLocked does for the chosen routes what their topic has done for the plain ones, and returns
-// all the sync routes.
-func (s *selection[T]) admitLocked(p *publication, plain []*route[T], v *T) []*route[T] {
+// admitLocked does for the chosen routes what their topic has done for the plain ones.
+func (s *selection[T]) admitLocked(p *publication, v *T) {
 	for _, f := range s.faults {
 		switch {
 		case f.index != nil:
@@ -92,7 +91,6 @@ func (s *selection[T]) admitLocked(p *publication, plain []*route[T], v *T) []*r
 			}
 		}
 	}
-	return s.mergeHandlers(plain)
 }
 
 // mergeHandlers returns the chosen sync routes and the plain ones, in subscription order.
