@@ -281,7 +281,7 @@ func TestACycleIsSeenThroughAnotherBus(t *testing.T) {
 func TestACycleIsSeenBehindAnotherFullQueue(t *testing.T) {
 	scenarios(t, map[string]bool{"at the waiter": true, "at the closer": false}, func(f *fixture, atWaiter bool) {
 		decoy := topicOf[int](f, "b")
-		subscribeTo(f, decoy.Where(even), ignore, Buffered(1), OnFull(Block))
+		subscribeTo(f, decoy, ignore, Buffered(2), OnFull(Block))
 		a, b := f.stage("a", Async), f.stage("b", Async)
 		a.next, b.next = forward(b.topic), forward(a.topic)
 		if atWaiter {
@@ -389,5 +389,22 @@ func TestAQueueThatHasRoomAgainIsNoPartOfACycle(t *testing.T) {
 		f.deliver(slow)
 		f.Empty(f.failures.take())
 		f.EqualValues(3, a.sub.Stats().Succeeded)
+	})
+}
+
+func TestOneBlockingQueueHoldsUpEveryTopicOfItsPattern(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		words := topicOf[string](f, "words")
+		got, sub := record(f, Match[any](f.bus, "*"), Buffered(2), OnFull(Block))
+		publishTo(f, words, "one")
+		f.publish(2)
+		f.ErrorIs(errOf(words.Publish(cancelled(), "three")), context.Canceled)
+		f.ErrorIs(errOf(topicOf[int](f, "later").Publish(cancelled(), 4)), context.Canceled)
+
+		f.drain(sub, 1)
+		publishTo(f, words, "five")
+		f.ErrorIs(errOf(f.topic.Publish(cancelled(), 6)), context.Canceled)
+		f.deliver(sub)
+		f.Len(got.take(), 3)
 	})
 }

@@ -173,3 +173,29 @@ func TestAQueuedHandlerDoesNotSeeItsDrainersValues(t *testing.T) {
 		f.Equal([]any{nil, nil}, roles.take())
 	})
 }
+
+func TestValuesStayWithTheirEventAsAQueueGrowsAndWraps(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		valued := func(v int) bool { return v > 20 && v%3 == 0 }
+		sub := f.subscribe(func(ctx context.Context, v int) error {
+			if got := ctx.Value(key("n")); valued(v) && got != v || !valued(v) && got != nil {
+				f.t.Errorf("event %d has the value %v", v, got)
+			}
+			if v%5 == 0 {
+				return errBoom
+			}
+			return nil
+		}, Buffered(200))
+		for _, v := range upTo(1000) {
+			ctx := f.ctx
+			if valued(v) {
+				ctx = context.WithValue(ctx, key("n"), v)
+			}
+			if f.NoError(errOf(f.topic.Publish(ctx, v))); v%8 == 0 {
+				f.drain(sub, 7)
+			}
+		}
+		f.deliver(sub)
+		f.Equal(Counts{Succeeded: 800, Failed: 200}, sub.Stats().Counts)
+	})
+}

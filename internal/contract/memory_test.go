@@ -237,6 +237,18 @@ func TestSettledEventsAreNotRetained(t *testing.T) {
 				matched.Unsubscribe()
 			}
 		},
+		"failed": func(p *post) {
+			var calls int
+			sub := subscribeTo(p.fixture, p.parcels, func(context.Context, *parcel) error {
+				if calls++; even(calls) {
+					return errBoom
+				}
+				return nil
+			}, Buffered(64))
+			p.send(20)
+			p.deliver(sub)
+			p.retains(0)
+		},
 		"partly drained": func(p *post) {
 			sub := subscribeTo(p.fixture, p.parcels, ignore, Buffered(64))
 			p.send(20)

@@ -103,11 +103,11 @@ func TestANilOrZeroTopicIsInvalid(t *testing.T) {
 func TestANilOrZeroIndexOrSourceIsInvalid(t *testing.T) {
 	scenario(t, func(f *fixture) {
 		for _, index := range []*Index[int, int]{nil, {}} {
-			f.invalid(errOf(index.Equal(1).Subscribe(ignore)), "nil")
+			f.invalid(errOf(index.Equal(1).Subscribe(ignore)), "index")
 		}
 		for _, index := range []*RangeIndex[int, int, int]{nil, {}} {
-			f.invalid(errOf(index.AtLeast(1, 1).Subscribe(ignore)), "nil")
-			f.invalid(errOf(index.AtMost(1, 1).Subscribe(ignore)), "nil")
+			f.invalid(errOf(index.AtLeast(1, 1).Subscribe(ignore)), "index")
+			f.invalid(errOf(index.AtMost(1, 1).Subscribe(ignore)), "index")
 		}
 		f.invalid(errOf(OfType[int, any](nil).Subscribe(ignore)), "source")
 	})

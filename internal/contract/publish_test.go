@@ -355,3 +355,25 @@ func TestPayloadsAreNotCopiedDeeply(t *testing.T) {
 		f.Same(&payload[0], &got.take()[0][0])
 	})
 }
+
+func TestAPanicDuringGoexitIsOneFailureThatStrandsNothing(t *testing.T) {
+	scenarios(t, everyMode, func(f *fixture, mode options) {
+		sub := f.subscribe(func(_ context.Context, v int) error {
+			if v == 1 {
+				defer panic("in a deferred call")
+				runtime.Goexit()
+			}
+			return nil
+		}, mode...)
+		once := subscribeTo(f, f.topic.Where(func(v int) bool { return v == 1 }), ignore, Once())
+		for _, v := range []int{0, 0, 1, 2, 3} {
+			f.startPublish(f.ctx, v)
+		}
+		f.deliverAside(sub)
+		f.deliver(sub)
+		f.EqualValues(1, sub.Stats().Failed)
+		f.Zero(sub.Stats().Depth)
+		f.Equal(1, f.onlyFailure().Value)
+		f.ended(once, nil)
+	})
+}

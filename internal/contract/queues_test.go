@@ -286,3 +286,25 @@ func TestAnEventOfExactlyMaxAgeIsStillFresh(t *testing.T) {
 		f.Equal(drained{succeeded: 1}, drainedOf(f.drain(sub, 1)))
 	})
 }
+
+func TestNoQueueWaitsForAnothersHandler(t *testing.T) {
+	scenarios(t, map[string]bool{"blocked": false, "blocked after a Goexit": true}, func(f *fixture, exit bool) {
+		const n = 100
+		var running tape[int]
+		g := f.gate()
+		for range n {
+			f.subscribe(func(ctx context.Context, v int) error {
+				if exit && v == 1 {
+					runtime.Goexit()
+				}
+				running.add(v)
+				return g.hold(ctx, v)
+			}, Async(2))
+		}
+		last, _ := record(f, f.topic, Async(2))
+		f.publish(1, 2)
+		synctest.Wait()
+		f.Len(running.take(), n)
+		f.Equal([]int{1, 2}, last.take())
+	})
+}

@@ -285,6 +285,28 @@ func TestFlushSeesEveryEarlierPublish(t *testing.T) {
 	})
 }
 
+func TestBlockingQueuesThatFeedEachOtherNeverHang(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		topics := []*Topic[int]{f.topic, topicOf[int](f, "b"), topicOf[int](f, "c")}
+		for i, topic := range topics {
+			subscribeTo(f, topic, func(ctx context.Context, v int) error {
+				if v == 0 {
+					return nil
+				}
+				return errors.Join(errOf(topics[(i+1)%3].Publish(ctx, v-1)), errOf(topics[(i+v)%3].Publish(ctx, 0)))
+			}, Async(1), OnFull(Block))
+		}
+		together(3, func(i int) { publishTo(f, topics[i], slices.Repeat([]int{5}, 200)...) })
+		f.NoError(f.bus.Shutdown(f.ctx))
+
+		stats := f.bus.Stats()
+		f.Equal(admittedBy(stats), stats.Succeeded+stats.Failed)
+		for _, failure := range f.failures.take() {
+			f.ErrorIs(failure, ErrWouldDeadlock)
+		}
+	})
+}
+
 func admittedBy(stats Stats) (n uint64) {
 	for _, topic := range stats.Topics {
 		n += topic.Published
@@ -334,5 +356,71 @@ func TestCountsNeverFall(t *testing.T) {
 				was = now
 			}
 		})
+	})
+}
+
+func TestAFailedOnceIsCountedBeforeItIsDone(t *testing.T) {
+	often(t, func(f *fixture) {
+		sub := f.subscribe(explode, Once())
+		done := sub.Done()
+		race(func() { f.publish(1) }, func() {
+			<-done
+			f.EqualValues(1, sub.Stats().Failed)
+		})
+	})
+}
+
+// The cycle is open for a moment, as b has a free slot. An outsider is woken for that slot, and
+// a newcomer takes it first.
+func TestACycleIsSeenWhenANewcomerTakesTheSlotThatKeptItOpen(t *testing.T) {
+	often(t, func(f *fixture) {
+		a, b, g := f.stage("a", Async), topicOf[int](f, "b"), f.gate()
+		subscribeTo(f, b, func(ctx context.Context, v int) error {
+			if v != 2 {
+				return g.hold(ctx, v)
+			}
+			newcomer := sync.OnceFunc(func() { _, _ = b.Publish(cancelled(), 0) }) // it may come too late
+			return forward(a.topic)(doneSpy{ctx, newcomer}, 0)
+		}, Async(1), OnFull(Block))
+		publishTo(f, b, 1, 2)
+		outsider := f.start(func() error { return forward(b)(f.ctx, 0) })
+		a.next = forward(b)
+		a.gate.open()
+
+		g.open()
+		f.returned(outsider, nil)
+		f.returned(f.startFlush(), nil)
+	})
+}
+
+// A doneSpy calls touch when someone is about to wait on it.
+type doneSpy struct {
+	context.Context
+	touch func()
+}
+
+func (c doneSpy) Done() <-chan struct{} { c.touch(); return c.Context.Done() }
+
+// The deadline often passes before a worker has come for the event.
+func TestAOnceThatShutdownAbandonsEndsWithErrClosed(t *testing.T) {
+	often(t, func(f *fixture) {
+		sub := f.subscribeAndPublish(ignore, options{Once(), Async(1)})
+		var timedOut *ShutdownError
+		if errors.As(f.bus.Shutdown(cancelled()), &timedOut) && timedOut.Abandoned == 1 {
+			f.ended(sub, ErrClosed)
+			f.lost(ErrClosed, 1)
+		} else {
+			f.Empty(f.failures.take())
+			f.ended(sub, nil)
+		}
+	})
+}
+
+func TestNoHandlerStartsAfterShutdownsDeadline(t *testing.T) {
+	often(t, func(f *fixture) {
+		sub := f.subscribe(f.gate().hold, Async(4))
+		f.publish(1, 2, 3)
+		f.Error(f.bus.Shutdown(cancelled()))
+		f.Zero(sub.Stats().Depth)
 	})
 }

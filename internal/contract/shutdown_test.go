@@ -385,3 +385,19 @@ func TestAHandlerMayWaitForWhatItHasOutlived(t *testing.T) {
 		f.Empty(f.failures.take())
 	})
 }
+
+func TestShutdownNeverWaitsForAPublishThatWaitsForItsCaller(t *testing.T) {
+	scenarios(t, map[string]bool{"the publish waits first": true, "Shutdown waits first": false}, func(f *fixture, publishFirst bool) {
+		a, g := f.stage("a", Buffered), f.gate()
+		a.next = func(ctx context.Context, _ int) error { return f.bus.Shutdown(ctx) }
+		f.subscribe(g.then(forward(a.topic)))
+		publish := f.startPublish(f.ctx, 0)
+		if publishFirst {
+			g.open()
+		}
+		a.gate.open()
+		g.open()
+		f.returned(publish, nil)
+		f.ErrorIs(f.onlyFailure(), ErrWouldDeadlock)
+	})
+}
