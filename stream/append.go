@@ -4,13 +4,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"reflect"
 	"sync"
 
 	"github.com/eventbus/eventbus/internal/driver"
 )
 
-// singles spares Append the allocation of the slice that it gives the driver.
-var singles = sync.Pool{New: func() any { return new([1]driver.Entry) }}
+// A scratch spares [Stream.Append] its allocations: the slice that it gives the
+// driver, and on the memory engine the value, which is cut from a slab. Each
+// partition has its own, so that a slab is freed about when its values are.
+type scratch[T any] struct {
+	entry [1]driver.Entry
+	slab  []T
+}
+
+const slabBytes = 512
 
 // Append stores v, as firmly as the engine can, and does not wait for any
 // group. An append that failed for want of an answer may have been stored all
@@ -24,21 +33,40 @@ func (s *Stream[T]) Append(ctx context.Context, v T) (r Receipt, err error) {
 		return receipts[0], nil
 	}
 
-	single := singles.Get().(*[1]driver.Entry)
+	var key, id string
 	if err = checkContext(ctx); err == nil {
-		r.Partition, err = s.prepare(&single[0], v)
+		r.Partition, err = s.prepare(v, &key, &id)
 	}
 	if err == nil {
-		_, err = s.write(ctx, r.Partition, single[:])
+		r.Offset, r.Duplicate, err = s.appendTo(ctx, r.Partition, key, id, v)
 	}
-	r.Offset, r.Duplicate = single[0].Offset, single[0].Duplicate
-	clear(single[:])
-	singles.Put(single)
 	if err != nil {
 		annotate(&err, s.name, "append")
 		return Receipt{}, err
 	}
 	return r, nil
+}
+
+func (s *Stream[T]) appendTo(ctx context.Context, p int, key, id string, v T) (offset uint64, duplicate bool, err error) {
+	sc, _ := s.scratches[p].Get().(*scratch[T])
+	if sc == nil {
+		sc = new(scratch[T])
+	}
+	if len(sc.slab) == 0 {
+		sc.slab = make([]T, max(1, slabBytes/max(1, reflect.TypeFor[T]().Size())))
+	}
+	e := &sc.entry[0]
+	e.Key, e.ID, sc.slab[0] = key, id, v
+	if err = s.encode(e, &sc.slab[0]); err == nil {
+		_, err = s.write(ctx, p, sc.entry[:])
+	}
+	offset, duplicate = e.Offset, e.Duplicate
+	if err == nil && !duplicate && !s.encodes {
+		sc.slab = sc.slab[1:] // the log has kept it
+	}
+	e.Data, e.Value, e.Duplicate = nil, nil, false
+	s.scratches[p].Put(sc)
+	return offset, duplicate, err
 }
 
 // AppendMessages stores messages, keeping their order within each partition,
@@ -53,9 +81,7 @@ func (s *Stream[T]) AppendMessages(ctx context.Context, ms ...Message[T]) (recei
 	}
 	b := batch{make([]driver.Entry, len(ms)), make([]Receipt, len(ms))}
 	for i := range ms {
-		m, e := &ms[i], &b.entries[i]
-		e.Key, e.ID, e.Time, e.Headers = m.Key, m.ID, m.Time.Round(0), cloneMap(m.Headers)
-		if b.receipts[i].Partition, err = s.prepare(e, m.Value); err != nil {
+		if b.receipts[i].Partition, err = s.prepareMessage(&b.entries[i], &ms[i]); err != nil {
 			if len(ms) > 1 {
 				err = fmt.Errorf("message %d: %w", i, err)
 			}
@@ -68,41 +94,42 @@ func (s *Stream[T]) AppendMessages(ctx context.Context, ms ...Message[T]) (recei
 	return s.writeBatch(ctx, b)
 }
 
-// prepare completes and checks the entry for v, and returns its partition.
-func (s *Stream[T]) prepare(e *driver.Entry, v T) (int, error) {
+// prepare validates v, derives a key and an ID that are missing, and returns the partition.
+func (s *Stream[T]) prepare(v T, key, id *string) (int, error) {
 	c := &s.config
 	if c.Validate != nil {
 		if err := c.Validate(v); err != nil {
 			return 0, invalid("%w", err)
 		}
 	}
-	if e.Key == "" && c.Key != nil {
-		e.Key = c.Key(v)
+	if *key == "" && c.Key != nil {
+		*key = c.Key(v)
 	}
-	if e.ID == "" && c.ID != nil {
-		e.ID = c.ID(v)
+	if *id == "" && c.ID != nil {
+		*id = c.ID(v)
 	}
-	if err := checkAttributes(e); err != nil {
-		return 0, err
+	if max(len(*key), len(*id)) > driver.MaxKey {
+		return 0, firstError(checkSize("the key", len(*key), driver.MaxKey), checkSize("the ID", len(*id), driver.MaxKey))
 	}
-	if err := s.encode(e, v); err != nil {
-		return 0, err
-	}
-	return s.route(e.Key, e.ID)
+	return s.route(*key, *id)
 }
 
-func checkAttributes(e *driver.Entry) error {
-	switch {
-	case len(e.Key) > driver.MaxKey:
-		return checkSize("the key", len(e.Key), driver.MaxKey)
-	case len(e.ID) > driver.MaxKey:
-		return checkSize("the ID", len(e.ID), driver.MaxKey)
-	case !e.Time.IsZero() && (e.Time.UTC().Year() < 0 || e.Time.UTC().Year() > 9999):
-		return invalid("the time is not within the years 0 to 9999")
-	case e.Headers != nil:
-		return checkMap("the set of headers", e.Headers, driver.MaxHeaderSize)
+// prepareMessage makes e the entry for m, and returns its partition.
+func (s *Stream[T]) prepareMessage(e *driver.Entry, m *Message[T]) (int, error) {
+	if year := m.Time.UTC().Year(); year < 0 || year > 9999 {
+		return 0, invalid("the time is not within the years 0 to 9999")
 	}
-	return nil
+	e.Key, e.ID, e.Time, e.Headers = m.Key, m.ID, m.Time.Round(0), cloneMap(m.Headers)
+	v := m.Value
+	p, err := s.prepare(v, &e.Key, &e.ID)
+	if err != nil {
+		return 0, err
+	}
+	return p, firstError(checkHeaders(e.Headers), s.encode(e, &v))
+}
+
+func checkHeaders(headers map[string]string) error {
+	return checkMap("the set of headers", headers, driver.MaxHeaderSize)
 }
 
 // A batch is entries with their receipts, of which only Partition is set at first.
@@ -112,20 +139,18 @@ type batch struct {
 }
 
 // writeObserved is writeBatch inside the Append hooks.
-func (s *store) writeObserved(ctx context.Context, b batch) (receipts []Receipt, err error) {
+func (s *store) writeObserved(ctx context.Context, b batch) ([]Receipt, error) {
 	dones := make([]func(Receipt, error), len(b.entries))
 	for i := range b.entries {
 		e := &b.entries[i]
-		if e.Headers == nil {
-			e.Headers = map[string]string{}
+		headers := make(map[string]string, len(e.Headers))
+		maps.Copy(headers, e.Headers)
+		dones[i] = s.engine.hooks.append(ctx, Envelope{s.name, e.Key, e.ID, headers})
+		if checkHeaders(headers) == nil {
+			e.Headers = cloneMap(headers)
 		}
-		dones[i] = s.engine.hooks.append(ctx, Envelope{s.name, e.Key, e.ID, e.Headers})
-		e.Headers = cloneMap(e.Headers)
-		err = firstError(err, checkAttributes(e))
 	}
-	if err == nil {
-		receipts, err = s.writeBatch(ctx, b)
-	}
+	receipts, err := s.writeBatch(ctx, b)
 	for i, done := range dones {
 		if i < len(receipts) {
 			done(receipts[i], nil)

@@ -26,15 +26,13 @@ func (jsonCodec[T]) Unmarshal(data []byte) (v T, err error) {
 	return v, err
 }
 
-// encode sets the payload of e.
-func (s *Stream[T]) encode(e *driver.Entry, v T) error {
+// encode sets the payload of e. It may keep v.
+func (s *Stream[T]) encode(e *driver.Entry, v *T) error {
 	if !s.encodes {
-		if e.Value = v; e.Value == nil {
-			return invalid("the value is a nil interface")
-		}
+		e.Value = v
 		return nil
 	}
-	data, err := s.config.Codec.Marshal(v)
+	data, err := s.config.Codec.Marshal(*v)
 	if err != nil {
 		return invalid("encoding the value: %w", err)
 	}
@@ -54,11 +52,10 @@ func (s *Stream[T]) unshared(data []byte) []byte {
 func (s *Stream[T]) decode(r *Record[T], partition int, e *driver.Entry) (err error) {
 	r.Key, r.ID, r.Time, r.Headers = e.Key, e.ID, e.Time, cloneMap(e.Headers)
 	r.Position = Position{partition, e.Offset}
-	var kept bool
-	if r.Value, kept = e.Value.(T); !kept {
-		if r.Value, err = s.unmarshal(e); err != nil {
-			return invalid("decoding the value: %w", err)
-		}
+	if kept, ok := e.Value.(*T); ok {
+		r.Value = *kept
+	} else if r.Value, err = s.unmarshal(e); err != nil {
+		return invalid("decoding the value: %w", err)
 	}
 	return nil
 }

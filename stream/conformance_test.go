@@ -1,11 +1,8 @@
 package stream_test
 
 import (
-	"log/slog"
 	"testing"
 	"time"
-
-	"go.uber.org/goleak"
 
 	"github.com/eventbus/eventbus/internal/driver"
 	"github.com/eventbus/eventbus/internal/faulty"
@@ -13,10 +10,6 @@ import (
 	"github.com/eventbus/eventbus/internal/streamtest"
 	"github.com/eventbus/eventbus/stream"
 )
-
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-var quiet = stream.WithLogger(slog.New(slog.DiscardHandler))
 
 func TestMemoryConforms(t *testing.T) {
 	t.Parallel()

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -65,6 +66,32 @@ func (l letterList) positions() (positions []Position, err error) {
 	return positions, nil
 }
 
+// with returns the list with p in it.
+func (l letterList) with(p Position, limit int) (letterList, error) {
+	switch line, n := listLine(p), l.len(); {
+	case n == 0:
+		return letterList("\n" + line), nil
+	case bytes.Contains(l, []byte("\n"+line)):
+		return l, nil
+	case n >= limit:
+		return nil, fmt.Errorf("%w: the group has %d dead letters: redrive or discard some", ErrFull, n)
+	default:
+		return append(l, line...), nil
+	}
+}
+
+// without returns a copy of the list that lacks the positions.
+func (l letterList) without(positions []Position) letterList {
+	l = bytes.Clone(l)
+	for _, p := range positions {
+		line := []byte("\n" + listLine(p))
+		if i := bytes.Index(l, line); i >= 0 {
+			l = slices.Delete(l, i+1, i+len(line))
+		}
+	}
+	return l
+}
+
 // addLetter is idempotent, so an event that is delivered again after a crash
 // leaves one letter. With ErrFull it returns the list's revision.
 func (g *group) addLetter(ctx context.Context, p Position, e *driver.Entry, at cursor, cause error) (uint64, error) {
@@ -74,26 +101,13 @@ func (g *group) addLetter(ctx context.Context, p Position, e *driver.Entry, at c
 	if err != nil {
 		return 0, err
 	}
-	data = append(append(data, '\n'), e.Data...)
-	_, err = rewrite(ctx, g.store.table, g.id.letterKey(p), func(driver.Item) (driver.Item, error) {
-		return driver.Item{Data: data, Value: e.Value}, nil
-	})
-	if err != nil {
-		return 0, err
-	}
+	item := driver.Item{Data: append(append(data, '\n'), e.Data...), Value: e.Value}
 
-	line := listLine(p)
-	return rewrite(ctx, g.store.table, g.id.lettersKey(), func(list driver.Item) (driver.Item, error) {
-		switch n := letterList(list.Data).len(); {
-		case n == 0:
-			list.Data = []byte("\n" + line)
-		case bytes.Contains(list.Data, []byte("\n"+line)):
-		case n >= g.policy.MaxDeadLetters:
-			return list, fmt.Errorf("%w: the group has %d dead letters: redrive or discard some", ErrFull, n)
-		default:
-			list.Data = append(list.Data, line...)
+	return rewrite(ctx, g.store.table, g.id.lettersKey(), func(list driver.Item) (_ driver.Item, err error) {
+		if list.Data, err = letterList(list.Data).with(p, g.policy.MaxDeadLetters); err == nil {
+			_, err = rewrite(ctx, g.store.table, g.id.letterKey(p), func(driver.Item) (driver.Item, error) { return item, nil })
 		}
-		return list, nil
+		return list, err
 	})
 }
 
@@ -129,18 +143,8 @@ func among(positions, chosen []Position) (both []Position) {
 // removeLetters deletes each letter as it was at the revision given for it. One
 // that has been written again since is about to be listed again, and stays.
 func (g *group) removeLetters(ctx context.Context, positions []Position, revisions []uint64) error {
-	lines := make(map[string]bool, len(positions))
-	for _, p := range positions {
-		lines[listLine(p)] = true
-	}
 	_, err := rewrite(ctx, g.store.table, g.id.lettersKey(), func(list driver.Item) (driver.Item, error) {
-		kept := make([]byte, 0, len(list.Data))
-		for line := range bytes.Lines(list.Data) {
-			if !lines[string(line)] {
-				kept = append(kept, line...)
-			}
-		}
-		return driver.Item{Data: kept}, nil
+		return driver.Item{Data: letterList(list.Data).without(positions)}, nil
 	})
 	if err != nil {
 		return err

@@ -13,7 +13,7 @@ type Hooks struct {
 
 	// Append is called for each valid message before it is stored, and done
 	// with the outcome. Headers is never nil, and what the hook adds to it is
-	// stored with the message.
+	// stored with the message, unless that would exceed the limit on headers.
 	Append func(ctx context.Context, e Envelope) (done func(Receipt, error))
 
 	// Handle is called before each call to a handler by [Group.Consume] or

@@ -41,10 +41,10 @@ func (s *session) renew(ctx context.Context) error {
 	}
 }
 
-// keepAlive renews the lease, last renewed at the given time, until the session
-// ends. A session that fails to do so for its timeout ends itself, because by
-// then others may have taken over.
-func (s *session) keepAlive(renewed time.Time) {
+// keepAlive renews a new lease until the session ends. A session that fails to
+// do so for its timeout ends itself, because by then others may have taken over.
+func (s *session) keepAlive() {
+	renewed := time.Now()
 	for sleep(s.life, time.Until(renewed.Add(s.beat()))) == nil {
 		ctx, cancel := context.WithDeadline(s.life, renewed.Add(s.seat.Timeout))
 		err := s.store.persist(ctx, func() error {

@@ -79,10 +79,9 @@ func (g *group) join(ctx, parent context.Context, seat seat, work func(*lane) er
 	defer cancel()
 	defer context.AfterFunc(s.open, cancel)()
 	var helpers sync.WaitGroup
-	began := time.Now()
 	err := s.renew(ctx)
 	if err == nil {
-		helpers.Go(func() { s.keepAlive(began) })
+		helpers.Go(s.keepAlive)
 		err = s.takeSeat(ctx)
 	}
 	if err != nil {
@@ -185,10 +184,10 @@ func (s *session) supervise() {
 // and stops lanes as the roster says. It returns the roster's revision.
 func (s *session) reconcile(leaving bool) (uint64, error) {
 	me := s.seat.Lease
-	var ended []*lane
-	for _, l := range s.lanes {
+	ended := map[int]bool{}
+	for p, l := range s.lanes {
 		if l.ended() {
-			ended = append(ended, l)
+			ended[p] = true
 		}
 	}
 	r, revision, err := s.change(s.life, func(r *roster) error {
@@ -196,16 +195,20 @@ func (s *session) reconcile(leaving bool) (uint64, error) {
 		if i < 0 {
 			return errEvicted
 		}
+		changed := r.Seats[i].Leaving != leaving
 		r.Seats[i].Leaving = leaving
-		for _, l := range ended {
-			if g := &r.Grants[l.partition]; g.Epoch == l.epoch {
-				g.Holder = ""
+		for p := range r.Grants {
+			g := &r.Grants[p]
+			if g.Holder != me {
+				continue
+			}
+			l := s.lanes[p]
+			if l == nil && (leaving || g.Target != me) || ended[p] && l.epoch == g.Epoch {
+				g.Holder, changed = "", true
 			}
 		}
-		for p := range r.Grants {
-			if g := &r.Grants[p]; g.Holder == me && s.lanes[p] == nil && (leaving || g.Target != me) {
-				g.Holder = ""
-			}
+		if !changed {
+			return errUnchanged
 		}
 		return nil
 	})
@@ -215,8 +218,8 @@ func (s *session) reconcile(leaving bool) (uint64, error) {
 
 	followers := r.followers(r.find(me))
 	s.followers.Store(&followers)
-	for _, l := range ended {
-		delete(s.lanes, l.partition)
+	for p := range ended {
+		delete(s.lanes, p)
 	}
 	for p, g := range r.Grants {
 		if s.lanes[p] == nil && g.Holder == me {
@@ -241,7 +244,7 @@ func (s *session) awaitChange(revision uint64) error {
 		return err
 	case <-s.laneEnded:
 		cancel()
-		<-changed
+		<-changed //nolint:errcheck // it was cancelled, and the next read meets any other error
 		return nil
 	}
 }

@@ -141,7 +141,7 @@ type Entry struct {
 	Time    time.Time         // if zero when appended, it reads back as the time it was stored
 	Headers map[string]string // nil if there are none
 	Data    []byte            // the encoded payload; may be empty
-	Value   any               // the payload itself, in a Local store
+	Value   any               // a pointer to the payload itself, in a Local store
 
 	Offset    uint64 // set by Append and by Reader.Next
 	Duplicate bool   // set by Append

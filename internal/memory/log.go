@@ -2,8 +2,6 @@ package memory
 
 import (
 	"context"
-	"io"
-	"slices"
 	"sort"
 	"sync"
 	"sync/atomic"
@@ -12,16 +10,34 @@ import (
 	"github.com/eventbus/eventbus/internal/driver"
 )
 
-// maxBatch bounds how long a reader holds the log's lock.
-const maxBatch = 256
-
 // A slot is an entry at rest. The fields that most entries lack are kept
 // apart, since the ring's size decides the cost of collecting garbage.
 type slot struct {
 	key    string
 	value  any
-	stored int64 // Unix nanoseconds; never falls along the log
+	stored stamp
 	extra  *extra
+}
+
+// A stamp is a moment, as the time since a recent reading of the wall clock.
+// The monotonic clock alone is much cheaper to read, and it keeps stamps in
+// order and ages right when the wall clock is set.
+type stamp struct {
+	base  *time.Time
+	after time.Duration
+}
+
+func (s stamp) time() time.Time { return s.base.Add(s.after) }
+
+// advance moves s to the present.
+func (s *stamp) advance() {
+	if s.base != nil {
+		s.after = time.Since(*s.base)
+	}
+	if s.base == nil || s.after > time.Second {
+		now := time.Now()
+		*s = stamp{base: &now}
+	}
 }
 
 type extra struct {
@@ -37,22 +53,23 @@ type log struct {
 	mu          sync.Mutex
 	ring        []slot // its length is a power of two, and grows on demand
 	first, next uint64
-	latest      int64             // when the newest entry was stored
+	latest      stamp             // when the newest entry was stored
 	ids         map[string]uint64 // of held entries only
 	waiting     []*reader
 	err         error
+
+	_ [64]byte // keeps the next log's lock off this one's cache lines
 }
 
 func (l *log) slotLocked(offset uint64) *slot { return &l.ring[offset&uint64(len(l.ring)-1)] }
 
 func (l *log) Append(_ context.Context, entries []driver.Entry) (n int, err error) {
-	now := time.Now().UnixNano()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err := l.refreshLocked(); err != nil {
 		return 0, err
 	}
-	l.latest = max(l.latest, now)
+	l.latest.advance()
 	for n < len(entries) && err == nil {
 		if err = l.appendLocked(&entries[n]); err == nil {
 			n++
@@ -66,7 +83,7 @@ func (l *log) appendLocked(e *driver.Entry) error {
 	settings := l.settings.Load()
 	if e.ID != "" {
 		offset, held := l.ids[e.ID]
-		if held && time.Duration(l.latest-l.slotLocked(offset).stored) < settings.DedupeWindow {
+		if held && l.latest.time().Sub(l.slotLocked(offset).stored.time()) < settings.DedupeWindow {
 			e.Offset, e.Duplicate = offset, true
 			return nil
 		}
@@ -112,8 +129,7 @@ func (l *log) refreshLocked() error {
 		l.trimLocked(l.next - limit)
 	}
 	if settings.MaxAge > 0 {
-		now := time.Now().UnixNano()
-		for l.first < l.next && time.Duration(now-l.slotLocked(l.first).stored) >= settings.MaxAge {
+		for l.first < l.next && time.Since(l.slotLocked(l.first).stored.time()) >= settings.MaxAge {
 			l.trimLocked(l.first + 1)
 		}
 	}
@@ -160,7 +176,7 @@ func (l *log) OffsetAt(_ context.Context, t time.Time) (uint64, error) {
 	defer l.mu.Unlock()
 	err := l.refreshLocked()
 	i := sort.Search(int(l.next-l.first), func(i int) bool {
-		return !time.Unix(0, l.slotLocked(l.first+uint64(i)).stored).Before(t)
+		return !l.slotLocked(l.first + uint64(i)).stored.time().Before(t)
 	})
 	return l.first + uint64(i), err
 }
@@ -174,73 +190,4 @@ func (l *log) Trim(_ context.Context, before uint64) error {
 
 func (l *log) Reader(from, until uint64) driver.Reader {
 	return &reader{log: l, next: from, until: until, wake: make(chan struct{}, 1)}
-}
-
-type reader struct {
-	log         *log
-	next, until uint64
-	batch       []driver.Entry
-	wake        chan struct{}
-	listed      bool // in log.waiting; guarded by log.mu
-}
-
-func (r *reader) Next(ctx context.Context) ([]driver.Entry, error) {
-	for {
-		if err := r.fill(); err != nil {
-			return nil, err
-		}
-		if len(r.batch) > 0 {
-			return r.batch, nil
-		}
-		select {
-		case <-r.wake:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
-}
-
-// fill copies what is ready into the batch, or else asks to be woken.
-func (r *reader) fill() error {
-	clear(r.batch)
-	r.batch = r.batch[:0]
-
-	l := r.log
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if err := l.refreshLocked(); err != nil {
-		return err
-	}
-	r.next = max(r.next, l.first)
-	if r.next >= r.until {
-		return io.EOF
-	}
-	if r.next >= l.next {
-		if !r.listed {
-			r.listed, l.waiting = true, append(l.waiting, r)
-		}
-		return nil
-	}
-
-	n := int(min(l.next-r.next, r.until-r.next, maxBatch))
-	r.batch = slices.Grow(r.batch, n)[:n]
-	for i := range r.batch {
-		s, e := l.slotLocked(r.next), &r.batch[i]
-		e.Key, e.Value, e.Offset = s.key, s.value, r.next
-		if x := s.extra; x != nil {
-			e.ID, e.Time, e.Headers, e.Data = x.id, x.time, x.headers, x.data
-		}
-		if e.Time.IsZero() {
-			e.Time = time.Unix(0, s.stored)
-		}
-		r.next++
-	}
-	return nil
-}
-
-func (r *reader) Close() {
-	l := r.log
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.waiting = slices.DeleteFunc(l.waiting, func(other *reader) bool { return other == r })
 }

@@ -1,0 +1,98 @@
+package memory
+
+import (
+	"context"
+	"io"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/eventbus/eventbus/internal/driver"
+)
+
+// maxBatch bounds how long a reader holds the log's lock.
+const maxBatch = 256
+
+type reader struct {
+	log         *log
+	next, until uint64
+	batch       []driver.Entry
+	wake        chan struct{}
+	listed      bool // in log.waiting; guarded by log.mu
+}
+
+func (r *reader) Next(ctx context.Context) ([]driver.Entry, error) {
+	r.linger()
+	for {
+		if err := r.fill(); err != nil {
+			return nil, err
+		}
+		if len(r.batch) > 0 {
+			return r.batch, nil
+		}
+		select {
+		case <-r.wake:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// linger lets a batch build up behind a writer that is appending as fast as
+// this reader reads. Otherwise the two pass the log's cache lines back and forth
+// for every few entries, at the writer's expense.
+func (r *reader) linger() {
+	const yields, longest = 64, 30 * time.Microsecond
+	if len(r.batch) < 2 || len(r.batch) > maxBatch/4 {
+		return
+	}
+	began := time.Now()
+	for i := 0; i < yields && time.Since(began) < longest; i++ {
+		runtime.Gosched()
+	}
+}
+
+// fill copies what is ready into the batch, or else asks to be woken.
+func (r *reader) fill() error {
+	clear(r.batch)
+	r.batch = r.batch[:0]
+
+	l := r.log
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := l.refreshLocked(); err != nil {
+		return err
+	}
+	r.next = max(r.next, l.first)
+	if r.next >= r.until {
+		return io.EOF
+	}
+	if r.next >= l.next {
+		if !r.listed {
+			r.listed, l.waiting = true, append(l.waiting, r)
+		}
+		return nil
+	}
+
+	n := int(min(l.next-r.next, r.until-r.next, maxBatch))
+	r.batch = slices.Grow(r.batch, n)[:n]
+	for i := range r.batch {
+		s, e := l.slotLocked(r.next), &r.batch[i]
+		e.Key, e.Value, e.Offset = s.key, s.value, r.next
+		if x := s.extra; x != nil {
+			e.ID, e.Time, e.Headers, e.Data = x.id, x.time, x.headers, x.data
+		}
+		if e.Time.IsZero() {
+			e.Time = s.stored.time()
+		}
+		r.next++
+	}
+	return nil
+}
+
+func (r *reader) Close() {
+	l := r.log
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.waiting = slices.DeleteFunc(l.waiting, func(other *reader) bool { return other == r })
+}
