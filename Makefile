@@ -1,30 +1,65 @@
+# The tools install themselves in bin/, so that no go.mod names them.
 GOLANGCI_VERSION := v2.15.0
+APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
 GOLANGCI := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_VERSION)
+APIDIFF := $(CURDIR)/bin/apidiff-$(APIDIFF_VERSION)
 
 # ./... stops at a nested module, so each target visits every module in turn.
 # Name some to visit only those: make test MODULES=.
-MODULES := $(patsubst %/go.mod,%,./go.mod $(wildcard contrib/*/go.mod internal/*/go.mod))
-each = @set -e; for m in $(MODULES); do echo "== $$m"; (cd $$m && $(1)); done
+PUBLISHED := . $(patsubst %/go.mod,%,$(wildcard contrib/*/go.mod))
+LIBRARIES := $(filter-out contrib/eventbusd,$(PUBLISHED))
+MODULES := $(PUBLISHED) $(patsubst %/go.mod,%,$(wildcard internal/*/go.mod))
+each = @set -e; for m in $(1); do echo "== $$m"; (cd $$m; $(2)); done
 
-.PHONY: test vet lint bench soak
+.PHONY: test vet lint bench soak serve dist portable api api-record
 
 test:
-	$(call each,go test -race ./...)
+	$(call each,$(MODULES),go test -race ./...)
 
 vet:
-	$(call each,go build -o /dev/null ./... && go vet ./...)
+	$(call each,$(MODULES),go build -o /dev/null ./...; go vet ./...)
 
 lint: $(GOLANGCI)
-	$(call each,$(GOLANGCI) run --config $(CURDIR)/.golangci.yml ./...)
+	$(call each,$(MODULES),$(GOLANGCI) run --config $(CURDIR)/.golangci.yml ./...)
 
 bench:
-	cd internal/bench && go run .
+	cd internal/bench && go run . $(BENCHFLAGS)
 
 # The long forms of the stress and fault tests. SOAK is how long each one runs.
 SOAK ?= 10m
 soak:
-	$(call each,EVENTBUS_SOAK=$(SOAK) go test -race -count=1 -timeout 0 -run Soak ./...)
+	$(call each,$(MODULES),EVENTBUS_SOAK=$(SOAK) go test -race -count=1 -timeout 0 -run Soak ./...)
+
+# Built rather than run with go run, so that a signal reaches the server itself.
+serve:
+	cd contrib/eventbusd && go build -o $(CURDIR)/bin/eventbusd .
+	exec bin/eventbusd $(SERVEFLAGS)
+
+dist:
+	rm -rf dist
+	cd internal/release && go run . $(CURDIR) $(CURDIR)/dist/proxy $(PUBLISHED)
+	cd contrib/eventbusd && go build -trimpath -o $(CURDIR)/dist/ .
+
+# Nothing runs these builds, so they are not optimised, which makes them much quicker.
+portable:
+	$(call each,$(MODULES),for os in windows darwin; do GOOS=$$os go build -gcflags='all=-N -l -dwarf=false' -o /dev/null ./...; done)
+	GOARCH=386 go test ./...
+
+# api/ holds what each library exports, in apidiff's own format. -trimpath keeps it free of local paths.
+apidiff = GOFLAGS="$$(go env GOFLAGS) -trimpath" $(APIDIFF) -m
+record = $(CURDIR)/api/$$(basename $$(go list -m)).export
+
+api: $(APIDIFF)
+	$(call each,$(LIBRARIES),broken=$$($(apidiff) -incompatible $(record) $$(go list -m) 2>/dev/null) \
+		|| $(apidiff) $(record) $$(go list -m); test -z "$$broken" || { echo "$$broken"; exit 1; })
+
+api-record: $(APIDIFF)
+	$(call each,$(LIBRARIES),$(apidiff) -w $(record) $$(go list -m))
 
 $(GOLANGCI):
 	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
 	mv bin/golangci-lint $@
+
+$(APIDIFF):
+	GOBIN=$(CURDIR)/bin go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
+	mv bin/apidiff $@
