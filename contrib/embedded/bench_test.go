@@ -77,6 +77,13 @@ func (r *rig) plainStream(b *testing.B) string {
 
 const batch = 1000
 
+// check is for timed loops, where require would cost more than the call that it checks.
+func check(b *testing.B, err error) {
+	if err != nil {
+		b.Fatal(err)
+	}
+}
+
 func appendBatches(b *testing.B, s *stream.Stream[[]byte], events int) {
 	messages := slices.Repeat([]stream.Message[[]byte]{{Value: payload}}, batch)
 	for range events / batch {
@@ -91,7 +98,7 @@ func (r *rig) publishAtomic(b *testing.B, subject string, events int) {
 		m.Header.Set("Nats-Batch-Id", strconv.Itoa(i/batch))
 		m.Header.Set("Nats-Batch-Sequence", strconv.Itoa(i%batch+1))
 		if i%batch < batch-1 {
-			require.NoError(b, r.conn.PublishMsg(m))
+			check(b, r.conn.PublishMsg(m))
 			continue
 		}
 		m.Header.Set("Nats-Batch-Commit", "1")
@@ -190,12 +197,13 @@ func BenchmarkGroupConsumption(b *testing.B) {
 			return func() func() int {
 				config := jetstream.ConsumerConfig{Durable: r.name(), AckPolicy: policy, MaxAckPending: -1}
 				c := must(r.js.CreateConsumer(patient(b), subject, config))(b)
+				must(c.Info(patient(b)))(b) // A pull is lost if it comes before the consumer's leader is listening.
 				return func() int {
 					messages := must(c.Messages(jetstream.PullMaxMessages(2 * batch)))(b)
 					defer messages.Stop()
 					for n := 1; n < events; n++ {
 						if m := must(messages.Next())(b); n%ackEvery == 0 {
-							require.NoError(b, m.Ack())
+							check(b, m.Ack())
 						}
 					}
 					require.NoError(b, must(messages.Next())(b).DoubleAck(patient(b)))

@@ -35,6 +35,13 @@ type config struct {
 	engine []stream.Option
 }
 
+func configure(opts []Option) (c config) {
+	for _, opt := range opts {
+		opt(&c)
+	}
+	return c
+}
+
 // WithoutSync acknowledges a write once the operating system has it, which
 // makes a lone append many times faster. Nothing is lost if the process is
 // killed. If the machine crashes or loses power, the events and commits of the
@@ -56,11 +63,8 @@ func WithEngineOptions(opts ...stream.Option) Option {
 // Open fails if the directory cannot be written, holds a newer format, or holds
 // events that the server could not load.
 func Open(dir string, opts ...Option) (*stream.Engine, error) {
-	var c config
-	for _, opt := range opts {
-		opt(&c)
-	}
-	h, err := startHost(dir, !c.noSync)
+	c := configure(opts)
+	h, err := startHost(dir, c)
 	if err != nil {
 		return nil, fmt.Errorf("embedded: open %s: %w", dir, err)
 	}
@@ -81,7 +85,7 @@ func Export(ctx context.Context, dir string, conn *nats.Conn, opts ...natsengine
 	var h *host
 	_, err := os.Stat(filepath.Join(dir, streamsDir)) // A mistyped name must not pass for an empty store.
 	if err == nil {
-		h, err = startHost(dir, true)
+		h, err = startHost(dir, config{})
 	}
 	if err == nil {
 		err = errors.Join(natsengine.Copy(ctx, h.conn, conn, opts...), h.close())

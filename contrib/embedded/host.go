@@ -27,7 +27,7 @@ type host struct {
 	conn   *nats.Conn
 }
 
-func startHost(dir string, sync bool) (*host, error) {
+func startHost(dir string, c config) (*host, error) {
 	if dir == "" { // The server would fall back on a temporary directory that it shares with others.
 		return nil, fmt.Errorf("%w: the directory has no name", stream.ErrInvalid)
 	}
@@ -44,20 +44,20 @@ func startHost(dir string, sync bool) (*host, error) {
 	} else if !locked {
 		return nil, ErrLocked
 	}
-	if err := h.start(dir, sync); err != nil {
+	if err := h.start(dir, c); err != nil {
 		return nil, errors.Join(err, h.close())
 	}
 	return h, nil
 }
 
-func (h *host) start(dir string, sync bool) (err error) {
+func (h *host) start(dir string, c config) (err error) {
 	h.server, err = server.NewServer(&server.Options{
 		ServerName: "embedded",
 		DontListen: true,
 		NoSigs:     true,
 		JetStream:  true,
 		StoreDir:   dir,
-		SyncAlways: sync,
+		SyncAlways: !c.noSync,
 		// The one client is this process. Cutting it off as slow would lose the replies to all its callers.
 		MaxPending:    1 << 30,
 		WriteDeadline: time.Hour,

@@ -76,8 +76,10 @@ func soakEnd(t testing.TB) (time.Time, bool) {
 // must(f())(t) is f's result, or fails the test with its error.
 func must[T any](v T, err error) func(testing.TB) T {
 	return func(t testing.TB) T {
-		t.Helper()
-		require.NoError(t, err)
+		if err != nil {
+			t.Helper()
+			t.Fatal(err)
+		}
 		return v
 	}
 }

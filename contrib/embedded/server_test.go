@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -275,4 +277,21 @@ func TestExportRefusesWhatItCannotCopy(t *testing.T) {
 	must(theirs.Append(ctx, 2))(t)
 	assert.ErrorContains(t, embedded.Export(ctx, dir, conn), "another stream of that name")
 	assert.Equal(t, []int{2}, values(readAll(t, theirs)))
+}
+
+func TestTheExampleWorkerBillsItsRides(t *testing.T) {
+	t.Parallel()
+	worker := filepath.Join(t.TempDir(), "worker.exe")
+	out, err := exec.Command("go", "build", "-o", worker, "github.com/eventbus/eventbus/contrib/natsengine/examples/worker").CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	cmd := exec.CommandContext(patient(t), worker, startServer(t).ClientURL())
+	lines := bufio.NewScanner(must(cmd.StdoutPipe())(t))
+	require.NoError(t, cmd.Start())
+	var billed []string
+	for len(billed) < 3 && lines.Scan() {
+		billed = append(billed, strings.Fields(lines.Text())[1])
+	}
+	require.NoError(t, cmd.Process.Kill())
+	_ = cmd.Wait() // It reports the kill.
+	assert.ElementsMatch(t, []string{"ada", "grace", "edsger"}, billed)
 }

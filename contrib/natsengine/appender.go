@@ -3,6 +3,7 @@ package natsengine
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"sync"
 
@@ -92,6 +93,8 @@ func (a *appender) run() {
 		stored, err := a.writer.write(ctx, batch, a.noteFault)
 		a.settle(stored, err)
 		abort()
+		// The callers just answered are likely to be back at once. Let them join the next write.
+		runtime.Gosched()
 	}
 }
 

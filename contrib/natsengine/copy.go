@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -25,7 +26,7 @@ const transferTimeout = 10 * time.Minute
 //
 // The source is only read. If it is in use, the copy of a group may lag the
 // copy of the events, and then handles some again. A stream appears on the
-// target once it is whole. After an error, call Copy again: it passes over the
+// target once all its replicas hold it. After an error, call Copy again: it passes over the
 // streams that it has copied, and does not bring them up to date. It fails at a
 // name that another stream has on the target.
 func Copy(ctx context.Context, from, to *nats.Conn, opts ...Option) error {
@@ -90,8 +91,26 @@ func copyStream(ctx context.Context, source, target *store, name string) error {
 			return fmt.Errorf("JetStream stream %s: %w", part.Name, err)
 		}
 	}
+	if err := inParallel(target.parts(l), func(part jetstream.StreamConfig) error { return target.awaitReplicas(ctx, part) }); err != nil {
+		return err
+	}
 	l.revision = 0
 	return target.enter(ctx, l)
+}
+
+// awaitReplicas waits for the followers of a restored stream, which at first only its leader holds.
+func (s *store) awaitReplicas(ctx context.Context, part jetstream.StreamConfig) error {
+	return s.retry(ctx, func(ctx context.Context) error {
+		var i jetstream.StreamInfo
+		if err := s.ask(ctx, "STREAM.INFO."+part.Name, nil, &i); err != nil || part.Replicas == 1 {
+			return err
+		}
+		behind := func(p *jetstream.PeerInfo) bool { return !p.Current }
+		if i.Cluster == nil || i.Cluster.Leader == "" || slices.ContainsFunc(i.Cluster.Replicas, behind) {
+			return errCatchingUp
+		}
+		return nil
+	})
 }
 
 // transfer feeds the source's snapshot of a JetStream stream to a restore on the target.

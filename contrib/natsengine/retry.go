@@ -43,12 +43,19 @@ func code(err error) jetstream.ErrorCode {
 	return 0
 }
 
-var (
-	errDisconnected     = errors.New("not connected to a NATS server")
-	errNoAnswer         = errors.New("no answer from JetStream")
-	errNoLeader         = errors.New("the JetStream stream has no leader")
-	errConnectionClosed = fmt.Errorf("the NATS connection is %w", driver.ErrClosed)
+// A delay is a fault that passes by itself.
+type delay string
+
+func (d delay) Error() string { return string(d) }
+
+const (
+	errDisconnected delay = "not connected to a NATS server"
+	errNoAnswer     delay = "no answer from JetStream" // the only one that leaves a write in doubt
+	errNoLeader     delay = "the JetStream stream has no leader"
+	errCatchingUp   delay = "a replica is catching up"
 )
+
+var errConnectionClosed = fmt.Errorf("the NATS connection is %w", driver.ErrClosed)
 
 // passing reports whether a request that failed with err may succeed unchanged.
 func passing(err error) bool {
@@ -61,8 +68,8 @@ func passing(err error) bool {
 		const tooManyRequests = 429
 		return refusal.Code == tooManyRequests
 	}
-	return errors.Is(err, errNoAnswer) || errors.Is(err, errNoLeader) || errors.Is(err, errDisconnected) ||
-		errors.Is(err, nats.ErrNoResponders)
+	_, delayed := errors.AsType[delay](err)
+	return delayed || errors.Is(err, nats.ErrNoResponders)
 }
 
 // A cluster drops requests during an election without a word, so the first
@@ -129,14 +136,13 @@ func sleep(ctx context.Context, d time.Duration) bool {
 
 // interrupted is the error of a call whose context ended while it was held up by fault, if any.
 func interrupted(ctx context.Context, fault error) error {
-	err := ctx.Err()
 	if ended, ok := errors.AsType[ending](context.Cause(ctx)); ok {
 		return ended.error
 	}
 	if fault == nil {
-		return err
+		return ctx.Err()
 	}
-	return fmt.Errorf("%w (%s)", err, fault.Error())
+	return fmt.Errorf("%w (%s)", ctx.Err(), fault.Error())
 }
 
 // A lifetime ends when a store is closed or a stream is deleted.

@@ -109,7 +109,7 @@ func full(err error) bool {
 func (w *writer) attempt(ctx context.Context, events []event, unanswered *time.Time) (receipt, error) {
 	for {
 		if !unanswered.IsZero() {
-			if stored, err := w.recover(ctx, len(events), *unanswered); err != nil || stored.count > 0 {
+			if stored, err := w.trace(ctx, len(events), *unanswered); err != nil || stored.count > 0 {
 				return stored, err
 			}
 		}
@@ -135,9 +135,12 @@ func (w *writer) attempt(ctx context.Context, events []event, unanswered *time.T
 			continue
 		case code(err) == codeWrongSequence:
 			continue
+		case code(err) == codeBatchIncomplete && !unanswered.IsZero():
+			// Splitting the batch now would let a late attempt in beside its parts.
+			return receipt{}, errNoAnswer
 		case !unanswered.IsZero():
 			// What the server objects to may be an earlier attempt, which landed just now.
-			if stored, err := w.recover(ctx, len(events), *unanswered); err != nil || stored.count > 0 {
+			if stored, err := w.trace(ctx, len(events), *unanswered); err != nil || stored.count > 0 {
 				return stored, err
 			}
 		}
@@ -157,9 +160,9 @@ func (w *writer) last(ctx context.Context) (storedMessage, error) {
 	return w.log.find(ctx, query{LastOn: w.log.subject(w.token)})
 }
 
-// recover returns the receipt of a write that went unanswered, or no receipt if
+// trace returns the receipt of a write that went unanswered, or no receipt if
 // it has not been stored.
-func (w *writer) recover(ctx context.Context, count int, sent time.Time) (receipt, error) {
+func (w *writer) trace(ctx context.Context, count int, sent time.Time) (receipt, error) {
 	last, err := w.last(ctx)
 	if err != nil {
 		return receipt{}, err
