@@ -383,3 +383,12 @@ func TestADeadLetterWithTheValuesOfItsNeighbourIsStillKnown(t *testing.T) {
 		f.lost(errBoom, 1)
 	})
 }
+
+func TestOnFailureMayShutDownWhereItsHandlerMay(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		f.rebuild(OnFailure(func(ctx context.Context, _ *Failure) { f.NoError(f.bus.Shutdown(ctx)) }))
+		sub := f.subscribeAndPublish(fail, options{Buffered(1)})
+		f.deliver(sub)
+		f.ended(sub, ErrClosed)
+	})
+}

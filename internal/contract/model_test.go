@@ -329,8 +329,10 @@ func (m *model) admit(c *call) {
 	m.publishes++
 	c.event.sequence, c.event.admitted = m.sequence, time.Now()
 	for _, s := range c.panicked {
-		c.tally.failed++
-		m.lose(c, s, c.event, &s.counts.Failed, errAbrupt)
+		if !s.stopped {
+			c.tally.failed++
+			m.lose(c, s, c.event, &s.counts.Failed, errAbrupt)
+		}
 	}
 	for _, s := range c.selected {
 		if s.stopped {
