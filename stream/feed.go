@@ -103,6 +103,7 @@ func (f *feed[T]) close() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.feeds = slices.DeleteFunc(m.feeds, func(other *feed[T]) bool { return other == f })
+	m.former[f.lane.partition] = f.lane
 	if f.burial != nil {
 		f.burial.report(firstError(context.Cause(f.lane.session.open), f.lane.errNotOwner()))
 	}

@@ -85,6 +85,14 @@ func poll(t testing.TB, m *stream.Member[int]) record {
 	return records[0]
 }
 
+// holdingBothPartitions returns a member that has polled a record from each of two partitions.
+func holdingBothPartitions(t testing.TB, s *stream.Stream[int], g *stream.Group[int]) (*stream.Member[int], []stream.Position) {
+	appendTo(t, s, 0, 0)
+	appendTo(t, s, 1, 1)
+	m := join(t, g)
+	return m, []stream.Position{poll(t, m).Position, poll(t, m).Position}
+}
+
 // consume starts a member. Stop ends it and checks that it returned nil.
 func consume[T any](t testing.TB, g *stream.Group[T], h eventbus.Handler[stream.Record[T]]) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())

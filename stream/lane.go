@@ -171,41 +171,39 @@ func (l *lane) reach(at *cursor, e *driver.Entry) {
 }
 
 // bury makes a dead letter of the entry at which at stands. If the group has
-// no room for it, bury calls onFull, which may be nil, and waits.
+// no room for it, bury calls onFull, which may be nil, and waits. Only that wait
+// gives way to a hand-over, which would otherwise repeat the last attempt.
 func (l *lane) bury(e *driver.Entry, at cursor, cause error, onFull func(error)) error {
-	s, where := l.session, Position{l.partition, e.Offset}
+	s := l.session
 	log := s.log().With("partition", l.partition, "offset", e.Offset)
-	blocked := false
-	defer func() {
-		if blocked {
-			l.block(-1)
+	for blocked := false; ; blocked = true {
+		var revision uint64
+		err := s.store.persist(s.open, func() (err error) {
+			revision, err = s.addLetter(s.life, Position{l.partition, e.Offset}, e, at, cause)
+			return err
+		})
+		if err == nil {
+			log.Error("an event became a dead letter", "attempts", at.attempt(), "error", cause)
 		}
-	}()
-	return s.store.persist(l.ctx, func() error {
-		for {
-			revision, err := s.addLetter(s.life, where, e, at, cause)
-			if err == nil {
-				log.Error("an event became a dead letter", "attempts", at.attempt(), "error", cause)
-			}
-			if !errors.Is(err, ErrFull) {
+		if !errors.Is(err, ErrFull) {
+			return err
+		}
+		if !blocked {
+			l.block(+1)
+			defer l.block(-1)
+			log.Error("a partition is waiting for room for a dead letter", "error", err)
+			if err := l.commit(); err != nil {
 				return err
 			}
-			if !blocked {
-				blocked = true
-				l.block(+1)
-				log.Error("a partition is waiting for room for a dead letter", "error", err)
-				if err := l.commit(); err != nil {
-					return err
-				}
-				if onFull != nil {
-					onFull(err)
-				}
-			}
-			if err := s.store.table.Wait(l.ctx, s.id.lettersKey(), revision); err != nil {
-				return err
+			if onFull != nil {
+				onFull(err)
 			}
 		}
-	})
+		err = s.store.persist(l.ctx, func() error { return s.store.table.Wait(l.ctx, s.id.lettersKey(), revision) })
+		if err != nil {
+			return err
+		}
+	}
 }
 
 func (l *lane) block(n int) {

@@ -27,6 +27,7 @@ type Member[T any] struct {
 	mu       sync.Mutex
 	session  *session
 	feeds    []*feed[T]    // in the order that Poll visits them
+	former   map[int]*lane // by partition, the last that was given up
 	changed  chan struct{} // closed when Poll should look again; nil unless one waits
 	calls    int           // running now
 	polls    int           // running now
@@ -45,7 +46,7 @@ func (g *Group[T]) Join(ctx context.Context, opts ...MemberOption) (_ *Member[T]
 	if err := firstError(checkContext(ctx), err); err != nil {
 		return nil, err
 	}
-	m := &Member[T]{group: g, seat: seat, joining: newGate()}
+	m := &Member[T]{group: g, seat: seat, joining: newGate(), former: map[int]*lane{}}
 	defer m.call()()
 	if _, err := m.join(ctx); err != nil {
 		return nil, err
@@ -235,12 +236,9 @@ func (m *Member[T]) Commit(ctx context.Context, through ...Position) (err error)
 	m.mu.Lock()
 	refusal := m.errLocked()
 	for _, p := range through {
-		f, err := m.feedLocked(p.Partition)
-		if err == nil {
-			err = f.commitLocked(p.Offset)
-		}
-		if err == nil && !slices.Contains(lanes, f.lane) {
-			lanes = append(lanes, f.lane)
+		l, err := m.commitLocked(p)
+		if err == nil && !slices.Contains(lanes, l) {
+			lanes = append(lanes, l)
 		}
 		refusal = firstError(refusal, err)
 	}
@@ -252,6 +250,19 @@ func (m *Member[T]) Commit(ctx context.Context, through ...Position) (err error)
 		return nil
 	})
 	return firstError(refusal, firstError(errs...))
+}
+
+// commitLocked returns the lane to save.
+func (m *Member[T]) commitLocked(p Position) (*lane, error) {
+	f, err := m.feedLocked(p.Partition)
+	if err == nil {
+		return f.lane, f.commitLocked(p.Offset)
+	}
+	// A commit that is repeated for want of an answer may itself have let the partition move.
+	if l := m.former[p.Partition]; l != nil && p.Offset < l.cursor().Next {
+		return l, nil
+	}
+	return nil, err
 }
 
 // Fail reports that the polled record at p failed, and commits those before it

@@ -79,6 +79,18 @@ func TestFormerOwnerCannotCommitEvenIfItNoticesNothing(t *testing.T) {
 	})
 }
 
+func TestCommitMayBeRepeatedAfterItLetThePartitionMove(t *testing.T) {
+	twoProcesses(t, config{Partitions: 2}, func(t *testing.T, a, b *process) {
+		m, polled := holdingBothPartitions(t, a.stream, a.group)
+		other := join(t, b.group)
+		for range 2 {
+			require.NoError(t, m.Commit(t.Context(), polled...))
+			synctest.Wait()
+			require.Equal(t, other.ID(), groupStats(t, b.stream).Positions[0].Owner)
+		}
+	})
+}
+
 func TestMemberCutOffFromTheStoreCancelsItsHandlerAndReturnsLater(t *testing.T) {
 	twoProcesses(t, config{}, func(t *testing.T, a, _ *process) {
 		appendTo(t, a.stream, 0, 0)

@@ -187,8 +187,9 @@ func (s *simulation) pollAndSettle(ctx context.Context, g *stream.Group[int]) er
 				continue
 			}
 			failure := s.handle(ctx, r)
+			tries := 0
 			err := insist(func() error {
-				if failure != nil {
+				if tries++; failure != nil {
 					return m.Fail(settling, r.Position, failure)
 				}
 				return m.Commit(settling, r.Position)
@@ -196,7 +197,8 @@ func (s *simulation) pollAndSettle(ctx context.Context, g *stream.Group[int]) er
 			if failure != nil || err != nil {
 				dropped = append(dropped, r.Partition)
 			}
-			if err != nil {
+			// A Fail that seemed lost may have let its partition move.
+			if err != nil && (failure == nil || tries == 1) {
 				assert.True(s.t, s.crashes && (errors.Is(err, stream.ErrNotOwner) || errors.Is(err, stream.ErrClosed)), "%v", err)
 			}
 		}

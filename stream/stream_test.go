@@ -224,10 +224,7 @@ func TestEmptyCommitKeepsAMemberAndItsRecords(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := open(t, newMemory(t), config{Partitions: 2})
 		g := group(t, s, groupConfig{})
-		appendTo(t, s, 0, 0)
-		appendTo(t, s, 1, 1)
-		m := join(t, g)
-		first, second := poll(t, m), poll(t, m)
+		m, polled := holdingBothPartitions(t, s, g)
 		consume(t, g, func(context.Context, record) error {
 			t.Error("a record was taken from a live member")
 			return nil
@@ -236,7 +233,7 @@ func TestEmptyCommitKeepsAMemberAndItsRecords(t *testing.T) {
 			time.Sleep(timeout / 2)
 			require.NoError(t, m.Commit(t.Context()))
 		}
-		require.NoError(t, m.Commit(t.Context(), first.Position, second.Position))
+		require.NoError(t, m.Commit(t.Context(), polled...))
 	})
 }
 
@@ -244,11 +241,7 @@ func TestMemberThatPollsOnWithoutCommittingCannotKeepAPartition(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := open(t, newMemory(t), config{Partitions: 2})
 		g := group(t, s, groupConfig{})
-		appendTo(t, s, 0, 0)
-		appendTo(t, s, 1, 1)
-		m := join(t, g)
-		poll(t, m)
-		poll(t, m)
+		m, _ := holdingBothPartitions(t, s, g)
 		polling := start(func() error { return errOf(m.Poll(t.Context(), 1)) })
 
 		began := time.Now()
