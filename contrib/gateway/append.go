@@ -89,11 +89,11 @@ func (c *call) readBatch() ([]message, error) {
 
 func parseEnvelope(item json.RawMessage) (message, error) {
 	var e struct {
-		Key     text            `json:"key"`
-		ID      text            `json:"id"`
-		Time    timestamp       `json:"time"`
-		Headers map[string]text `json:"headers"`
-		Value   json.RawMessage `json:"value"`
+		Key     text             `json:"key"`
+		ID      text             `json:"id"`
+		Time    timestamp        `json:"time"`
+		Headers map[string]*text `json:"headers"`
+		Value   json.RawMessage  `json:"value"`
 	}
 	const form = `each event of a batch is {"value": ...}, with key, id, time and headers if wanted`
 	if p := decodeStrict(item, &e, invalid); p != nil {
@@ -105,7 +105,9 @@ func parseEnvelope(item json.RawMessage) (message, error) {
 	}
 	m := message{Key: string(e.Key), ID: string(e.ID), Time: time.Time(e.Time), Value: e.Value}
 	for name, value := range e.Headers {
-		setHeader(&m, name, string(value))
+		if value != nil {
+			setHeader(&m, name, string(*value))
+		}
 	}
 	return m, nil
 }

@@ -155,6 +155,8 @@ func describeSyntax(body []byte, at int, err *json.SyntaxError) string {
 		return "a NUL byte, as in UTF-16 with no byte-order mark; send UTF-8"
 	case strings.ContainsRune("'‘’“”", r):
 		return fmt.Sprintf(`strings take plain double quotes ("), not %c`, r)
+	case strings.HasPrefix(rest, "```"):
+		return "a Markdown code fence"
 	case r == '/' || r == '#':
 		return "JSON has no comments"
 	case (r == '}' || r == ']') && bytes.HasSuffix(bytes.TrimSpace(body[:at]), []byte(",")):

@@ -100,8 +100,10 @@ func (c *catalog) open(ctx context.Context, name string) (*openStream, error) {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if known := c.opened[name]; known != nil && known.epoch == s.epoch {
-		return known, nil
+	if known := c.opened[name]; known != nil && known.epoch == s.epoch && known.settings.Metadata[schemaKey] == settings.Metadata[schemaKey] {
+		// Appends stay with the known handle, which has the turn of round-robin.
+		s.schema, s.creating = known.schema, known.creating
+		return s, nil
 	}
 	if len(c.opened) >= 2*c.limit {
 		clear(c.opened) // others have deleted many of them
@@ -118,23 +120,22 @@ func (c *catalog) forget(name string) {
 
 // use calls f with the named stream, and spares the store a look-up if it can.
 // When f finds the stream gone or breaks its schema, the name may have passed
-// to another stream, which f is then given.
+// to another stream, so f is called again with whichever has it now.
 func (c *catalog) use(ctx context.Context, name string, f func(*openStream) error) error {
 	c.mu.Lock()
 	known := c.opened[name]
 	c.mu.Unlock()
-	var refusal error
 	if known != nil {
-		if refusal = f(known); !errors.Is(refusal, stream.ErrNotFound) && !invalidEvent.is(refusal) {
-			return refusal
+		switch err := f(known); {
+		case errors.Is(err, stream.ErrNotFound):
+			c.forget(name)
+		case !invalidEvent.is(err):
+			return err
 		}
 	}
 	s, err := c.open(ctx, name)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case s == known:
-		return refusal
 	}
 	return f(s)
 }

@@ -93,14 +93,18 @@ func parseStart(from string, s stream.Settings) (_ stream.Start, stale bool, err
 
 const exampleTime = "2026-01-02T15:04:05Z"
 
-// parseTime reads RFC 3339, also with a space for the T, as Python and SQL
-// write it, or for the zone's plus sign, as an unescaped query delivers it.
+// parseTime reads RFC 3339, and what Python and SQL make of it: a space for the
+// T, or a shorter zone. An unescaped query turns the zone's plus into a space.
 func parseTime(s string) (time.Time, bool) {
 	const date = len(time.DateOnly)
 	if len(s) <= date {
 		return time.Time{}, false
 	}
 	s = s[:date] + strings.Replace(s[date:date+1], " ", "T", 1) + strings.Replace(s[date+1:], " ", "+", 1)
-	t, err := time.Parse(time.RFC3339, strings.ToUpper(s))
-	return t, err == nil
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07"} {
+		if t, err := time.Parse(layout, strings.ToUpper(s)); err == nil {
+			return t, true
+		}
+	}
+	return time.Time{}, false
 }

@@ -31,7 +31,7 @@ var (
 )
 
 // maxRegexProgram keeps a short pattern such as (a{999}){999} from taking megabytes.
-const maxRegexProgram = 5000
+const maxRegexProgram = 2000
 
 func newScope(variables ...cel.EnvOption) scope {
 	return sync.OnceValues(func() (*cel.Env, error) {

@@ -35,12 +35,18 @@ func (g *Gateway) follow(c *call) error {
 	if f.filter, err = compileFilter(streamScope, c.query.Get("filter"), c.limits); err != nil {
 		return err
 	}
-	ends, stale, err := f.locate()
+	from := "newest"
+	if !live {
+		from = "oldest"
+	}
+	// EventSource reconnects to the same URL, so the header must win.
+	ends, stale, err := f.locate(cmp.Or(c.r.Header.Get("Last-Event-ID"), c.query.Get("from"), from))
 	if err != nil {
 		return err
 	}
 
 	f.eventWriter = c.openEvents(usualRetry)
+	defer f.close()
 	if stale {
 		f.announce("reset")
 	}
@@ -55,21 +61,38 @@ func (g *Gateway) follow(c *call) error {
 	return nil
 }
 
-// locate opens the stream, sets the cursor, and returns where the partitions end.
-func (f *follower) locate() (ends []stream.Position, stale bool, err error) {
-	c := f.call
-	ctx, cancel := f.gateway.timed(c.ctx)
-	defer cancel()
-	if f.stream, err = f.gateway.streams.open(ctx, c.Name); err != nil {
-		return nil, false, err
+// takeTurn waits until the follower may use the store.
+func (f *follower) takeTurn() (_ context.Context, done func(), err error) {
+	turns := f.gateway.turns
+	ctx, cancel := f.gateway.timed(f.call.ctx)
+	if err := turns.take(ctx); err != nil {
+		cancel()
+		return nil, nil, err
 	}
-	// EventSource reconnects to the same URL, so the header must win.
-	from := cmp.Or(c.r.Header.Get("Last-Event-ID"), c.query.Get("from"), "newest")
-	start, stale, err := parseStart(from, f.stream.settings)
+	return ctx, func() {
+		turns.release()
+		cancel()
+	}, nil
+}
+
+// locate opens the stream, sets the cursor, and returns where the partitions end.
+func (f *follower) locate(from string) (ends []stream.Position, stale bool, err error) {
+	c := f.call
+	ctx, done, err := f.takeTurn()
 	if err != nil {
 		return nil, false, err
 	}
-	if ends, err = f.stream.Positions(ctx, stream.Newest()); err != nil {
+	defer done()
+	err = f.gateway.streams.use(ctx, c.Name, func(s *openStream) (err error) {
+		f.stream = s
+		ends, err = s.Positions(ctx, stream.Newest())
+		return err
+	})
+	if err != nil {
+		return nil, false, err
+	}
+	start, stale, err := parseStart(from, f.stream.settings)
+	if err != nil {
 		return nil, false, err
 	}
 	next := slices.Clone(ends)
@@ -116,7 +139,7 @@ func (f *follower) followLive(ends []stream.Position) error {
 
 func (f *follower) join(feed *feed) error {
 	head := func(p int) uint64 { return feed.heads[p].Load() }
-	// The long way is gone before the queue starts to fill.
+	// Most of the way is made up first, or the queue would overflow meanwhile.
 	if err := f.catchUp(head); err != nil {
 		return err
 	}
@@ -191,12 +214,11 @@ func (f *follower) catchUp(end func(partition int) uint64) error {
 // no others. It is done with the store before the client, which may be slow,
 // gets any of them.
 func (f *follower) fetch(from stream.Position, until uint64) (events []*event, reached uint64, err error) {
-	ctx, cancel := f.gateway.timed(f.call.ctx)
-	defer cancel()
-	if err := f.gateway.catchUps.take(ctx); err != nil {
+	ctx, done, err := f.takeTurn()
+	if err != nil {
 		return nil, 0, err
 	}
-	defer f.gateway.catchUps.release()
+	defer done()
 
 	room := catchUpBytes
 	for r, err := range f.stream.Read(ctx, stream.From(from), stream.Only(from.Partition), stream.UntilEnd()) {

@@ -28,13 +28,13 @@ type Gateway struct {
 
 	requests    slots
 	connections slots
-	catchUps    slots
+	turns       slots // of followers at the store
 
-	// mu orders the start of work that Close waits for against Close.
-	mu      sync.Mutex
-	open    context.Context // done once Close is called
-	close   context.CancelFunc
-	waiting sync.WaitGroup
+	// mu orders the start of an event stream against Close.
+	mu        sync.Mutex
+	open      context.Context // done once Close is called
+	close     context.CancelFunc
+	streaming sync.WaitGroup
 }
 
 // New makes a gateway. The authorizer is required: to let anyone do anything,
@@ -60,7 +60,7 @@ func New(authorize Authorizer, opts ...Option) (*Gateway, error) {
 	g.members.members = map[memberKey]*member{}
 	g.requests = make(slots, g.limits.Requests)
 	g.connections = make(slots, g.limits.Connections)
-	g.catchUps = make(slots, maxCatchUps)
+	g.turns = make(slots, maxTurns)
 	g.open, g.close = context.WithCancel(context.Background())
 	g.mux = g.newMux()
 	return g, nil
@@ -113,25 +113,34 @@ func (g *Gateway) Close() error {
 	g.mu.Lock()
 	g.close()
 	g.mu.Unlock()
-	g.waiting.Wait()
+	g.streaming.Wait()
 	g.hub.wait()
 	return g.members.close()
 }
 
-// hold registers a request that Close must end and wait for.
-func (g *Gateway) hold(ctx context.Context) (_ context.Context, release func(), err error) {
+// lifetime returns the context for a request, and a function to call at its end.
+// Close ends long polls and event streams, and waits for the streams.
+func (g *Gateway) lifetime(ctx context.Context, m manner) (_ context.Context, end func(), err error) {
+	if m == brief {
+		ctx, end = g.timed(ctx)
+		return ctx, end, nil
+	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.open.Err() != nil {
 		return nil, nil, errClosing
 	}
-	g.waiting.Add(1)
+	held := 0
+	if m == eventStream {
+		held = 1
+	}
+	g.streaming.Add(held)
 	ctx, cancel := context.WithCancelCause(ctx)
 	stop := context.AfterFunc(g.open, func() { cancel(errClosing) })
 	return ctx, func() {
 		stop()
 		cancel(nil)
-		g.waiting.Done()
+		g.streaming.Add(-held)
 	}, nil
 }
 

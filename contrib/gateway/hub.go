@@ -141,9 +141,8 @@ func (h *hub) capacity() int { return h.backlog/eventOverhead + 2 }
 
 func (l *listener) admit(e *event) bool {
 	weight := int64(e.weight())
-	// What is queued never falls below the backlog again once this has failed.
 	if before := l.queued.Add(weight) - weight; before > int64(l.feed.hub.backlog) {
-		l.queued.Store(1 << 62)
+		l.queued.Store(1 << 62) // no later event may get in behind the hole
 		l.end(errBehind)
 		return false
 	}

@@ -442,8 +442,8 @@ components:
     from:
       name: from
       in: query
-      description: oldest, newest, an RFC 3339 time or a cursor.
-      schema: {type: string, default: newest}
+      description: oldest, newest, an RFC 3339 time or a cursor. The default is newest, or oldest if follow is false.
+      schema: {type: string}
     LastEventID: {name: Last-Event-ID, in: header, schema: {type: string}, description: A cursor. It overrides from.}
     partitions:
       name: partitions

@@ -100,9 +100,9 @@ const (
 	lastWrite     = time.Second      // for a response to finish once the gateway is closed
 	leaveTimeout  = 5 * time.Second
 
-	// Clients that are behind take turns at the store, so that thousands that
-	// resume at once do not open a reader each.
-	maxCatchUps  = 64
+	// Followers take turns at the store, so that the thousands that connect
+	// and catch up after a restart do not swamp it.
+	maxTurns     = 64
 	catchUpBytes = 256 << 10
 )
 

@@ -33,6 +33,7 @@ type route struct {
 }
 
 const (
+	healthPath = "/v1/health"
 	topicPath  = "/v1/topics/{name}"
 	streamPath = "/v1/streams/{name}"
 	groupPath  = streamPath + "/groups/{group}"
@@ -40,7 +41,7 @@ const (
 )
 
 var routes = []route{
-	{"GET", "/v1/health", "", (*Gateway).health, brief, nil},
+	{"GET", healthPath, "", (*Gateway).health, brief, nil},
 	{"GET", "/v1/openapi.yaml", "", (*Gateway).describeAPI, brief, nil},
 	{"POST", "/v1/session", SignIn, (*Gateway).signIn, brief, nil},
 	{"DELETE", "/v1/session", "", (*Gateway).signOut, brief, nil},
@@ -123,7 +124,9 @@ func (g *Gateway) serve(rt *route, w http.ResponseWriter, r *http.Request) {
 	p := g.explain(err)
 	if rt.manner == eventStream && p.passing() {
 		// Any status but 200 stops an EventSource for good.
-		c.openEvents(refusedRetry).end(p.Code, p.Detail)
+		events := c.openEvents(refusedRetry)
+		defer events.close()
+		events.end(p.Code, p.Detail)
 		return
 	}
 	defer c.output().close()
@@ -138,10 +141,13 @@ func (g *Gateway) run(rt *route, c *call) (err error) {
 	if rt.manner == brief {
 		room, what = g.requests, "requests"
 	}
-	if !room.try() {
-		return overloaded.because("the gateway is at its limit of %d %s", cap(room), what)
+	// A gateway that is busy is not ill, and must not be restarted for it.
+	if rt.path != healthPath {
+		if !room.try() {
+			return overloaded.because("the gateway is at its limit of %d %s", cap(room), what)
+		}
+		defer room.release()
 	}
-	defer room.release()
 
 	if rt.action != "" {
 		if p := g.ask(c.r, c.Access); p != nil {
@@ -151,13 +157,11 @@ func (g *Gateway) run(rt *route, c *call) (err error) {
 	if c.query, err = parseQuery(c.r.URL.RawQuery, rt.params); err != nil {
 		return err
 	}
-	var release func()
-	if rt.manner == brief {
-		c.ctx, release = g.timed(c.r.Context())
-	} else if c.ctx, release, err = g.hold(c.r.Context()); err != nil {
+	var end func()
+	if c.ctx, end, err = g.lifetime(c.r.Context(), rt.manner); err != nil {
 		return err
 	}
-	defer release()
+	defer end()
 	return rt.handle(g, c)
 }
 

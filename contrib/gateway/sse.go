@@ -22,7 +22,7 @@ type eventWriter struct {
 	head []byte
 }
 
-// openEvents answers a call with an event stream. The caller must end it.
+// openEvents answers a call with an event stream. The caller must close it.
 func (c *call) openEvents(retry time.Duration) *eventWriter {
 	h := c.w.Header()
 	h.Set("Content-Type", "text/event-stream")
@@ -67,7 +67,6 @@ func (e *eventWriter) end(reason, detail string) {
 		Reason string `json:"reason"`
 		Detail string `json:"detail"`
 	}{reason, detail}))
-	e.close()
 }
 
 // finish ends an event stream for the reason in err, or as complete.
@@ -75,9 +74,9 @@ func (g *Gateway) finish(e *eventWriter, err error) {
 	switch {
 	case errors.Is(e.err, http.ErrNotSupported):
 		g.log().Error("gateway: cannot stream events: middleware hides the response's Flush method; give its writer an Unwrap method")
+		e.err = nil // writing still works
 		e.end(internal.code, "the server cannot flush its responses")
-	case e.err != nil:
-		e.close()
+	case e.err != nil: // nobody is listening
 	case err == nil:
 		e.end("complete", "every event that was stored has been sent")
 	default:

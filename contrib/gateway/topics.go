@@ -142,6 +142,7 @@ func (g *Gateway) subscribe(c *call) error {
 	defer l.close()
 
 	s.eventWriter = c.openEvents(usualRetry)
+	defer s.close()
 	s.send("ready", nil, []byte("{}"))
 	if err = l.relay(); errors.Is(err, errBehind) {
 		err = tooSlow.because("more than %d bytes of events were waiting for this client, and later ones are lost to it", c.limits.Backlog)
