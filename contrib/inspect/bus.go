@@ -3,6 +3,7 @@ package inspect
 import (
 	"cmp"
 	"context"
+	"maps"
 	"strconv"
 	"time"
 
@@ -66,13 +67,19 @@ type busSurveyor struct {
 	bus    *eventbus.Bus
 	totals *history[busPoint]
 
-	marks map[eventbus.SubscriptionID]subscriptionMark // nil before the first survey
+	surveys int // so far
+	marks   map[eventbus.SubscriptionID]*subscriptionMark
+}
+
+func newBusSurveyor(bus *eventbus.Bus, totals *history[busPoint]) *busSurveyor {
+	return &busSurveyor{bus: bus, totals: totals, marks: map[eventbus.SubscriptionID]*subscriptionMark{}}
 }
 
 // A subscriptionMark is what one survey leaves for the next.
 type subscriptionMark struct {
 	lost, failed watch
 	queue        probe
+	survey       int // the last that had a use for it
 }
 
 func (m *subscriptionMark) diagnose(r *subscriptionRow, now time.Time, baseline bool) trouble {
@@ -112,7 +119,7 @@ func (s *busSurveyor) survey(_ context.Context, searches []string) []any {
 func (s *busSurveyor) subscriptions(searches []string, now time.Time) (found *tables[subscriptionRow], troubled int) {
 	found = newTables(searches, worstFirst)
 	named := searchedIDs(searches)
-	marks := make(map[eventbus.SubscriptionID]subscriptionMark, len(s.marks))
+	s.surveys++
 	var row subscriptionRow
 	for sub := range s.bus.Subscriptions() {
 		row = subscriptionRow{
@@ -121,17 +128,26 @@ func (s *busSurveyor) subscriptions(searches []string, now time.Time) (found *ta
 			Succeeded: sub.Succeeded, Failed: sub.Failed, Dropped: sub.Dropped, Expired: sub.Expired,
 		}
 		if row.harm() > 0 || row.Depth > 0 {
-			m := s.marks[sub.ID]
-			row.Trouble = m.diagnose(&row, now, s.marks != nil)
-			marks[sub.ID] = m
+			row.Trouble = s.mark(sub.ID).diagnose(&row, now, s.surveys > 1)
 		}
 		if row.Trouble != healthy {
 			troubled++
 		}
 		found.add(&row, sub.Name, sub.Source, named[sub.ID])
 	}
-	s.marks = marks
+	maps.DeleteFunc(s.marks, func(_ eventbus.SubscriptionID, m *subscriptionMark) bool { return m.survey < s.surveys })
 	return found, troubled
+}
+
+// mark returns the mark of a subscription, and keeps it for the next survey.
+func (s *busSurveyor) mark(id eventbus.SubscriptionID) *subscriptionMark {
+	m := s.marks[id]
+	if m == nil {
+		m = new(subscriptionMark)
+		s.marks[id] = m
+	}
+	m.survey = s.surveys
+	return m
 }
 
 // searchedIDs finds the searches of the form "#42", which name a subscription by its id.

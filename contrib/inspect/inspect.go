@@ -58,7 +58,7 @@ func New(c Config) *Inspector {
 	if c.Bus != nil {
 		totals := new(history[busPoint])
 		in.running.Go(func() { record(ctx, c.Bus, totals) })
-		in.bus = start(func() survey { return (&busSurveyor{bus: c.Bus, totals: totals}).survey })
+		in.bus = start(func() survey { return newBusSurveyor(c.Bus, totals).survey })
 	}
 	if c.Engine != nil {
 		in.streams = start(func() survey { return (&streamSurveyor{engine: c.Engine}).survey })

@@ -92,6 +92,13 @@ func TestInspector(t *testing.T) {
 		b.awaitText("#charts figure:nth-child(2)", "peak 2")
 		b.await(`document.querySelector("#charts .plot.bad .curve")`)
 	})
+	t.Run("pointing at a chart reads the past", func(t *testing.T) {
+		b := b.in(t)
+		box := eval[struct{ X, Y, Width float64 }](b, `document.querySelector("#charts .plot").getBoundingClientRect().toJSON()`)
+		run(b, chromedp.MouseEvent("mouseMoved", box.X+box.Width/2, box.Y+10))
+		b.awaitText("#charts .reading", "s ago")
+		require.Equal(t, b.count("#charts figure"), b.count("#charts .cursor"))
+	})
 	t.Run("partitions show their owners and lag", func(t *testing.T) {
 		b := b.in(t)
 		run(b, chromedp.Click(chromedp.CSS("#groups .toggle button")))

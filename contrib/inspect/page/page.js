@@ -45,7 +45,10 @@ function follow(data) {
       const response = await fetch(url, {signal: AbortSignal.any([signal, AbortSignal.timeout(30e3)])});
       if (!response.ok) throw new Error(`the server answered ${response.status}`);
       views[data] = response.status === 204 ? null : await response.json();
-      if (views[data]) remember(views[data]);
+      if (views[data]) {
+        views[data].age = Date.parse(response.headers.get("Date")) - views[data].time; // by the server's clock alone
+        remember(views[data]);
+      }
       errors[data] = null;
     } catch (error) {
       if (signal.aborted) return;
@@ -232,6 +235,7 @@ function renderTable(id, {data, heading, order, columns, detail}) {
     el("div.heading",
       el("h2", heading),
       el("span.note", shown.length < total ? `${shown.length} of ${exact(total)}, ${order}` : exact(total)),
+      el("span.note", views[data].age >= 3000 && `read ${ago(views[data].age)}`),
       rows.length > foldedRows && toggle("button", id, unfolded.has(id) ? "Show fewer" : `Show ${rows.length}`)),
     !total ? el("p.empty", $("search").value.trim() ? "None matches the search." : "None yet.") :
       el("div.scroll", el("table",
