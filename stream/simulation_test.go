@@ -153,8 +153,9 @@ func (s *simulation) startWorker() *worker {
 	var wg sync.WaitGroup
 	wg.Go(func() {
 		if err := work(ctx); err != nil {
-			killed, stalled := errors.Is(err, stream.ErrClosed), errors.Is(err, context.DeadlineExceeded)
-			assert.True(s.t, s.crashes && (killed || stalled), "%v", err)
+			// A killed worker is closed, and a stalled one may run out of time to leave.
+			gaveUp := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, faulty.ErrInjected)
+			assert.True(s.t, s.crashes && (gaveUp || errors.Is(err, stream.ErrClosed)), "%v", err)
 		}
 	})
 	s.t.Cleanup(wg.Wait)

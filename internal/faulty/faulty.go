@@ -95,7 +95,7 @@ func (l *Link) travel(ctx context.Context, reply bool) error {
 		case <-ctx.Done():
 		}
 	}
-	if lost {
+	if lost && ctx.Err() == nil {
 		return ErrInjected
 	}
 	return ctx.Err()
