@@ -96,7 +96,7 @@ func runPoller(args []string) error {
 
 // A siege is a cluster under steady load, with the means to hurt it.
 type siege struct {
-	t        *testing.T
+	t        testing.TB
 	cluster  *proctest.Cluster
 	conn     *nats.Conn
 	work     *stream.Stream[step]
@@ -111,7 +111,7 @@ type siege struct {
 	latest  [workPartitions]int64 // when each partition last acknowledged
 }
 
-func startSiege(t *testing.T) *siege {
+func startSiege(t testing.TB) *siege {
 	s := &siege{t: t, cluster: proctest.StartCluster(t), holdFile: filepath.Join(t.TempDir(), "hold")}
 	s.conn = dial(t, s.cluster.URL())
 	s.work = must(openWork(patient(t), newEngine(t, s.conn)))(t)
@@ -263,6 +263,21 @@ func TestSoakAClusterUnderFaultsLosesAndRepeatsNothing(t *testing.T) {
 		s.awaitHealth()
 	}
 	s.audit()
+}
+
+// The outage lasts until the last partition that the killed node led takes writes again.
+func BenchmarkFailover(b *testing.B) {
+	s := startSiege(b)
+	var outages []time.Duration
+	for b.Loop() {
+		outages = append(outages, s.killLeader(len(outages)%workPartitions))
+		s.awaitHealth()
+	}
+	s.audit()
+	slices.Sort(outages)
+	b.ReportMetric(outages[len(outages)/2].Seconds(), "median-s")
+	b.ReportMetric(slices.Max(outages).Seconds(), "max-s")
+	b.ReportMetric(0, "ns/op")
 }
 
 func TestWithoutAQuorumAnAppendFailsAtItsDeadline(t *testing.T) {

@@ -87,7 +87,7 @@ func (h *host) start(dir string, c config) (err error) {
 // in it, which the server only warns of. One without is a creation cut short.
 func (h *host) checkLoaded(dir string) error {
 	entries, err := os.ReadDir(dir)
-	if err != nil {
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
 	report, err := h.server.Jsz(&server.JSzOptions{Accounts: true, Streams: true})

@@ -100,7 +100,8 @@ func newEngine(t testing.TB, conn *nats.Conn, opts ...natsengine.Option) *stream
 }
 
 func dialOptions(opts ...nats.Option) []nats.Option {
-	return append([]nats.Option{nats.MaxReconnects(-1), nats.ReconnectWait(20 * time.Millisecond), nats.Timeout(patience)}, opts...)
+	quiet := nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})
+	return append([]nats.Option{nats.MaxReconnects(-1), nats.ReconnectWait(20 * time.Millisecond), nats.Timeout(patience), quiet}, opts...)
 }
 
 func dial(t testing.TB, url string, opts ...nats.Option) *nats.Conn {

@@ -199,7 +199,7 @@ func TestAServerOutOfSpaceRefusesAppendsUntilAStreamIsDeleted(t *testing.T) {
 	e := newEngine(t, dial(t, startServer(t, func(o *server.Options) { o.JetStreamMaxStore = 1 << 20 }).ClientURL()))
 	s := openStream(t, e, "s", stream.Config[[]byte]{Codec: rawCodec{}})
 	acked, err := appendUntilRefused(ctx, s, 1)
-	assert.ErrorContains(t, err, "resource")
+	assert.ErrorContains(t, err, "disk space")
 	assert.NotErrorIs(t, err, stream.ErrFull, "trimming would not help")
 	assert.Len(t, readAll(t, s), acked)
 
@@ -260,6 +260,28 @@ func TestConcurrentAppendsShareTheirWrites(t *testing.T) {
 	}
 	assert.Positive(t, writes)
 	assert.Less(t, writes, appends/2)
+}
+
+// More callers than the server queues requests for.
+func TestACrowdOfCallersIsServedInTurn(t *testing.T) {
+	t.Parallel()
+	const queue = 200
+	ctx := patient(t)
+	conn := dial(t, startServer(t, func(o *server.Options) { o.JetStreamRequestQueueLimit, o.JetStreamInfoQueueLimit = queue, queue }).ClientURL())
+	e := newEngine(t, conn)
+	openStream(t, e, "s", stream.Config[int]{})
+	requests := must(conn.SubscribeSync("$JS.API.STREAM.MSG.GET.eventbus_catalog"))(t)
+	var callers sync.WaitGroup
+	for range 10 * queue {
+		callers.Go(func() {
+			_, err := stream.Open(ctx, e, "missing", stream.Config[int]{MustExist: true})
+			assert.ErrorIs(t, err, stream.ErrNotFound)
+		})
+	}
+	callers.Wait()
+	sent, _, err := requests.Pending()
+	require.NoError(t, err)
+	assert.InDelta(t, 10*queue, sent, 2*queue, "requests, repeats included")
 }
 
 func TestExportRefusesWhatItCannotCopy(t *testing.T) {

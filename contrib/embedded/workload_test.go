@@ -83,7 +83,7 @@ func printHandled(group string) func(context.Context, stream.Record[step]) error
 
 // auditLog checks that the stream has no holes, holds each key's steps once and
 // in order, and holds every acknowledged step where its receipt said.
-func auditLog(t *testing.T, s *stream.Stream[step], acked []sighting) map[stream.Position]step {
+func auditLog(t testing.TB, s *stream.Stream[step], acked []sighting) map[stream.Position]step {
 	t.Helper()
 	stored, nextOffset, nextStep := map[stream.Position]step{}, map[int]uint64{}, map[string]int{}
 	for r, err := range s.Read(t.Context(), stream.Oldest(), stream.UntilEnd()) {
@@ -106,7 +106,7 @@ func auditLog(t *testing.T, s *stream.Stream[step], acked []sighting) map[stream
 
 // auditGroup checks that a group handled everything stored, and nothing for the
 // first time before all that precedes it in its partition.
-func auditGroup(t *testing.T, stored map[stream.Position]step, handled []sighting) {
+func auditGroup(t testing.TB, stored map[stream.Position]step, handled []sighting) {
 	t.Helper()
 	slices.SortStableFunc(handled, func(a, b sighting) int { return cmp.Compare(a.at, b.at) })
 	unseen, next := maps.Clone(stored), map[int]uint64{}

@@ -21,6 +21,14 @@ const apiPrefix = jetstream.DefaultAPIPrefix
 type client struct {
 	conn  *nats.Conn
 	fault func() error // see natsconfig.Config
+
+	// api keeps a crowd of callers from queueing so many requests in the server
+	// that all of them time out and are sent again.
+	api turns
+}
+
+func newClient(conn *nats.Conn, fault func() error) *client {
+	return &client{conn: conn, fault: fault, api: make(turns, 128)}
 }
 
 // exchange makes one request and decodes the answer, unless that is nil.
@@ -37,14 +45,22 @@ func (c *client) exchange(ctx context.Context, m *nats.Msg, answer any) error {
 		return fmt.Errorf("unreadable answer to %s: %w", m.Subject, err)
 	}
 	switch {
-	case envelope.Error != nil && envelope.Error.ErrorCode == codeMessageTooLarge:
-		return fmt.Errorf("%w: %w", driver.ErrTooLarge, envelope.Error)
 	case envelope.Error != nil:
-		return envelope.Error
+		return explain(envelope.Error)
 	case answer == nil:
 		return nil
 	}
 	return json.Unmarshal(reply.Data, answer)
+}
+
+func explain(refusal *jetstream.APIError) error {
+	switch refusal.ErrorCode {
+	case codeMessageTooLarge:
+		return fmt.Errorf("%w: %w", driver.ErrTooLarge, refusal)
+	case codeServerFull, codeAccountFull:
+		return fmt.Errorf("JetStream has used all the disk space that it may; give it more, or delete a stream: %w", refusal)
+	}
+	return refusal
 }
 
 // sendError translates an error of the connection's.
@@ -76,21 +92,26 @@ func (c *client) ask(ctx context.Context, operation string, request, answer any)
 
 // call is ask with retries, for a request that is safe to repeat.
 func (c *client) call(ctx context.Context, operation string, request, answer any) error {
-	return c.retry(ctx, func(ctx context.Context) error { return c.ask(ctx, operation, request, answer) })
+	return c.retry(ctx, c.api, func(ctx context.Context) error { return c.ask(ctx, operation, request, answer) })
 }
 
-// A remote is one JetStream stream. Its methods make one attempt each, inside [remote.do].
+// A remote is one JetStream stream. Its methods make one attempt each, inside do or doWrite.
 type remote struct {
 	*client
 	namespace
 	life lifetime
 }
 
-// do retries attempt until ctx or the stream ends.
-func (r *remote) do(ctx context.Context, attempt func(context.Context) error) error {
+// do retries requests of the API until ctx or the stream ends.
+func (r *remote) do(ctx context.Context, f attempt) error { return r.persist(ctx, r.api, f) }
+
+// doWrite is do for a publish. Appends, commits and heartbeats wait behind no crowd of readers.
+func (r *remote) doWrite(ctx context.Context, f attempt) error { return r.persist(ctx, nil, f) }
+
+func (r *remote) persist(ctx context.Context, t turns, f attempt) error {
 	ctx, release := r.life.bound(ctx)
 	defer release()
-	err := r.retry(ctx, attempt)
+	err := r.retry(ctx, t, f)
 	// A node that is setting a stream up, or shutting down, denies it for a moment.
 	const denials, interval = 3, 100 * time.Millisecond
 	for n := 1; code(err) == codeNoStream; n++ {
@@ -98,7 +119,7 @@ func (r *remote) do(ctx context.Context, attempt func(context.Context) error) er
 			return fmt.Errorf("%w: the server has no JetStream stream %s", driver.ErrNotFound, r.stream())
 		}
 		sleep(ctx, interval)
-		err = r.retry(ctx, attempt)
+		err = r.retry(ctx, t, f)
 	}
 	return err
 }

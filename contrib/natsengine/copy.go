@@ -100,7 +100,7 @@ func copyStream(ctx context.Context, source, target *store, name string) error {
 
 // awaitReplicas waits for the followers of a restored stream, which at first only its leader holds.
 func (s *store) awaitReplicas(ctx context.Context, part jetstream.StreamConfig) error {
-	return s.retry(ctx, func(ctx context.Context) error {
+	return s.retry(ctx, s.api, func(ctx context.Context) error {
 		var i jetstream.StreamInfo
 		if err := s.ask(ctx, "STREAM.INFO."+part.Name, nil, &i); err != nil || part.Replicas == 1 {
 			return err
@@ -121,7 +121,7 @@ func transfer(ctx context.Context, source, target *store, name string) error {
 	}
 	defer chunks.Unsubscribe() //nolint:errcheck // It fails only once the connection is closed.
 
-	step := func(f func(context.Context) error) error {
+	step := func(f attempt) error {
 		if err := target.try(ctx, transferTimeout, f); ctx.Err() == nil {
 			return err
 		}

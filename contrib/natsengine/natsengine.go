@@ -104,9 +104,9 @@ func connect(ctx context.Context, conn *nats.Conn, config natsconfig.Config) (*s
 	if conn == nil {
 		return nil, fmt.Errorf("%w: the connection is nil", stream.ErrInvalid)
 	}
-	c := &client{conn: conn, fault: config.Fault}
+	c := newClient(conn, config.Fault)
 	var clustered bool
-	err := c.retry(ctx, func(ctx context.Context) error {
+	err := c.retry(ctx, c.api, func(ctx context.Context) error {
 		clustered = conn.ConnectedClusterName() != ""
 		if err := checkServer(conn.ConnectedServerVersion(), conn.MaxPayload()); err != nil {
 			return err

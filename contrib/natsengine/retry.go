@@ -15,9 +15,11 @@ import (
 
 // The server's error codes that the engine acts on.
 const (
+	codeAccountFull          = 10002
 	codeNoPeers              = 10005
 	codeUnavailable          = 10008
 	codeNotLeader            = 10009
+	codeServerFull           = 10023
 	codeNoMessage            = 10037
 	codeNotEnabledForAccount = 10039
 	codeMessageTooLarge      = 10054
@@ -72,26 +74,28 @@ func passing(err error) bool {
 	return delayed || errors.Is(err, nats.ErrNoResponders)
 }
 
-// A cluster drops requests during an election without a word, so the first
-// attempts are short. They lengthen in case the server is only slow.
 const (
-	firstTimeout = time.Second
-	timeoutStep  = 250 * time.Millisecond
-	maxTimeout   = 15 * time.Second
+	// A cluster drops requests during an election without a word, so attempts
+	// are short. Once an election would be over, they lengthen in case the
+	// server is only slow.
+	firstTimeout  = time.Second
+	maxTimeout    = 15 * time.Second
+	timeoutGrowth = 8 // an attempt may take this fraction of the time spent so far
 
 	firstPause = 2 * time.Millisecond
 	maxPause   = 100 * time.Millisecond
 )
 
-// retry calls attempt, each time with a time limit, until it meets no passing
-// fault or ctx ends.
-func (c *client) retry(ctx context.Context, attempt func(context.Context) error) error {
-	if ctx.Err() != nil {
-		return interrupted(ctx, nil)
-	}
-	timeout, pause := firstTimeout, firstPause
-	for {
-		err := c.try(ctx, timeout, attempt)
+// An attempt is one try at something, within the time limit of its context.
+type attempt func(context.Context) error
+
+// retry makes attempts until one meets no passing fault or ctx ends. Each waits
+// for its turn, if there are turns, before its time starts to run.
+func (c *client) retry(ctx context.Context, t turns, f attempt) error {
+	var err error
+	for start, pause := time.Now(), firstPause; t.take(ctx); pause = min(2*pause, maxPause) {
+		err = c.try(ctx, min(max(firstTimeout, time.Since(start)/timeoutGrowth), maxTimeout), f)
+		t.release()
 		if !passing(err) {
 			return err
 		}
@@ -100,17 +104,12 @@ func (c *client) retry(ctx context.Context, attempt func(context.Context) error)
 				return fault
 			}
 		}
-		if errors.Is(err, errNoAnswer) {
-			timeout = min(timeout+timeoutStep, maxTimeout)
-		}
-		if !sleep(ctx, pause/2+rand.N(pause/2)) {
-			return interrupted(ctx, err)
-		}
-		pause = min(2*pause, maxPause)
+		sleep(ctx, pause/2+rand.N(pause/2))
 	}
+	return interrupted(ctx, err)
 }
 
-func (c *client) try(ctx context.Context, timeout time.Duration, attempt func(context.Context) error) error {
+func (c *client) try(ctx context.Context, timeout time.Duration, f attempt) error {
 	// Whatever was sent now would wait in the reconnect buffer, and be stored
 	// long after its caller had given up.
 	if !c.conn.IsConnected() {
@@ -121,16 +120,36 @@ func (c *client) try(ctx context.Context, timeout time.Duration, attempt func(co
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	return attempt(ctx)
+	return f(ctx)
 }
 
-// sleep reports whether ctx lasted for d.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
+// turns bound how many attempts run at once. A nil value sets no bound.
+type turns chan struct{}
+
+// take reports whether it got a turn before ctx ended.
+func (t turns) take(ctx context.Context) bool {
+	if t == nil || ctx.Err() != nil {
 		return ctx.Err() == nil
+	}
+	select {
+	case t <- struct{}{}:
+		return true
 	case <-ctx.Done():
 		return false
+	}
+}
+
+func (t turns) release() {
+	if t != nil {
+		<-t
+	}
+}
+
+// sleep returns early if ctx ends.
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
 	}
 }
 

@@ -48,7 +48,7 @@ func (s *store) checkCatalog(ctx context.Context) (replicas int, err error) {
 
 // ensureCatalog creates the catalog, and keeps it as safe as the streams that it will name.
 func (s *store) ensureCatalog(ctx context.Context) error {
-	return s.retry(ctx, func(ctx context.Context) error {
+	return s.retry(ctx, s.api, func(ctx context.Context) error {
 		replicas, err := s.checkCatalog(ctx)
 		switch {
 		case code(err) == codeNoStream:

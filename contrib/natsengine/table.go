@@ -63,7 +63,7 @@ func (t *table) put(ctx context.Context, key string, expected uint64, data []byt
 	if len(data) == 0 {
 		m.Header.Set(headerTTL, tombstoneTTL)
 	}
-	err = t.do(ctx, func(ctx context.Context) error {
+	err = t.doWrite(ctx, func(ctx context.Context) error {
 		ack, err := t.publish(ctx, m)
 		revision = ack.Sequence
 		return err

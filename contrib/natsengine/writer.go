@@ -69,8 +69,8 @@ func (w *writer) batchSize(waiting int) int {
 // single event that gets an answer of its own. It tells held of each failed attempt.
 func (w *writer) write(ctx context.Context, events []event, held func(error)) (stored receipt, err error) {
 	var unanswered time.Time // when the first attempt of unknown outcome was sent
-	err = w.log.do(ctx, func(ctx context.Context) error {
-		if stored, err = w.attempt(ctx, events, &unanswered); passing(err) {
+	err = w.log.doWrite(ctx, func(ctx context.Context) error {
+		if stored, err = w.try(ctx, events, &unanswered); passing(err) {
 			held(err)
 		}
 		return err
@@ -106,7 +106,7 @@ func full(err error) bool {
 	return ok && refusal.ErrorCode == codeStoreFailed && strings.Contains(refusal.Description, "maximum messages exceeded")
 }
 
-func (w *writer) attempt(ctx context.Context, events []event, unanswered *time.Time) (receipt, error) {
+func (w *writer) try(ctx context.Context, events []event, unanswered *time.Time) (receipt, error) {
 	for {
 		if !unanswered.IsZero() {
 			if stored, err := w.trace(ctx, len(events), *unanswered); err != nil || stored.count > 0 {
