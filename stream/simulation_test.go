@@ -2,6 +2,7 @@ package stream_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/eventbus/eventbus/internal/driver"
 	"github.com/eventbus/eventbus/internal/faulty"
 	"github.com/eventbus/eventbus/internal/memory"
 	"github.com/eventbus/eventbus/stream"
@@ -69,20 +71,17 @@ func simulate(t *testing.T, seed uint64) {
 	}
 	observer := newProcess(t, s.store, 0, simConfig, simGroup)
 
+	s.auditCursors()
+
 	var writers sync.WaitGroup
 	for w := range simWriters {
 		p := s.newProcess()
 		writers.Go(func() { s.write(p, w*simEvents) })
 	}
 	workers := []*worker{s.startWorker(), s.startWorker()}
-	var committed [simPartitions]uint64
 	for range 25 {
 		time.Sleep(time.Duration(s.random.Int64N(int64(simSession))))
 		workers = s.disturb(workers)
-		for p, now := range groupStats(t, observer.stream).Positions {
-			require.GreaterOrEqual(t, now.Offset, committed[p], "a former owner has committed")
-			committed[p] = now.Offset
-		}
 	}
 
 	s.startWorker()
@@ -91,6 +90,30 @@ func simulate(t *testing.T, seed uint64) {
 		require.True(t, time.Now().Before(deadline), "the group is stuck: %+v", groupStats(t, observer.stream))
 	}
 	s.verify(observer)
+}
+
+// auditCursors watches every cursor in the store itself. A commit by a former
+// owner would show as a step back in its epoch.
+func (s *simulation) auditCursors() {
+	ctx := s.t.Context()
+	stored, err := s.store.Open(ctx, "s")
+	require.NoError(s.t, err)
+	table := stored.Table()
+	keys, err := table.Keys(ctx, "state.")
+	require.NoError(s.t, err)
+	require.Len(s.t, keys, simPartitions)
+	for _, key := range keys {
+		go func() {
+			var last, now struct{ Epoch, Next uint64 }
+			for item := (driver.Item{}); table.Wait(ctx, key, item.Revision) == nil; last = now {
+				var err error
+				item, err = table.Get(ctx, key)
+				assert.NoError(s.t, errors.Join(err, json.Unmarshal(item.Data, &now)))
+				assert.GreaterOrEqual(s.t, now.Epoch, last.Epoch, "a former owner has committed")
+				assert.GreaterOrEqual(s.t, now.Next, last.Next)
+			}
+		}()
+	}
 }
 
 func (s *simulation) newProcess() *process {
