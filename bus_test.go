@@ -101,6 +101,15 @@ func TestSelectingDoesNotAllocate(t *testing.T) {
 	require.Equal(t, 1, report.Succeeded)
 }
 
+func TestDrainingAnEmptyQueueDoesNotAllocate(t *testing.T) {
+	bus, topic := newTopic(t)
+	sub, err := topic.Subscribe(ignore[payload], eventbus.Buffered(1))
+	require.NoError(t, err)
+
+	require.Zero(t, testing.AllocsPerRun(100, func() { _, err = bus.Drain(t.Context(), sub.ID(), 1) }))
+	require.NoError(t, err)
+}
+
 func TestAnIdleSubscriptionIsSmall(t *testing.T) {
 	const n = 10_000
 	heap := func() int64 {

@@ -26,20 +26,23 @@ func (b *Bus) Drain(ctx context.Context, id SubscriptionID, budget int) (DrainRe
 	if err != nil {
 		return DrainReport{}, refuseDrain(id, err)
 	}
-	s := &scope{Context: cancellationOf(ctx)}
 	depth, cancelled := b.callerOf(ctx).depth(), ctx.Err()
 
 	b.mu.Lock()
 	q := b.buffered[id]
-	if q == nil || q.busy {
+	switch {
+	case q == nil:
 		defer b.mu.Unlock()
-		if q != nil {
-			return DrainReport{}, refuseOn("drain", q.sub.name, ErrAlreadyDraining)
-		}
 		return DrainReport{}, refuseDrain(id, b.issued.checkBuffered(id))
+	case q.busy:
+		b.mu.Unlock()
+		return DrainReport{}, refuseOn("drain", q.sub.name, ErrAlreadyDraining)
+	case q.backlog.Len() == 0 && cancelled == nil: // so that polling does not allocate
+		b.mu.Unlock()
+		return DrainReport{}, nil
 	}
 	q.busy = true
-	d := q.beginLocked(s, b.number|caller(depth))
+	d := q.beginLocked(&scope{Context: cancellationOf(ctx)}, b.number|caller(depth))
 	d.budget, d.err = budget, cancelled
 	report, err := d.runLocked()
 	if err != nil {

@@ -40,6 +40,9 @@ func (m *mark) caller() caller {
 	return m.who
 }
 
+// String keeps fmt, when it prints a context, from reading fields that change.
+func (*mark) String() string { return "eventbus handler context" }
+
 // A callerKey asks a context for its innermost live scope on one bus.
 type callerKey Bus
 
