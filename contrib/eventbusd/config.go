@@ -1,0 +1,187 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/eventbus/eventbus/contrib/gateway"
+)
+
+// Secrets come from the environment or a file, since every user of a machine can read a command line.
+const (
+	tokenVariable = "EVENTBUSD_TOKEN"
+	natsVariable  = "EVENTBUSD_NATS"
+)
+
+const usage = `Usage: eventbusd [flags]
+
+eventbusd serves streams and topics over HTTP. The routes are under /v1/, and
+/v1/openapi.yaml describes them. /inspect is a live page, and /metrics is for
+Prometheus. SIGTERM or Ctrl-C drains the server; a second one ends it at once.
+
+Examples:
+  eventbusd -topic chat
+  eventbusd -listen :8443 -token-file token -tls-cert cert.pem -tls-key key.pem
+  eventbusd -nats nats://n1,nats://n2,nats://n3
+
+Environment:
+  ` + tokenVariable + `  the token, unless -token-file is given
+  ` + natsVariable + `   the value of -nats, for URLs that hold a password
+
+Flags:
+`
+
+type config struct {
+	listen           string
+	token, tokenFile string
+	tlsCert, tlsKey  string
+	origins, topics  []string
+	limits           gateway.Limits
+
+	data                        string
+	nats, natsCreds, natsPrefix string
+
+	version bool
+}
+
+func (c *config) flags() *flag.FlagSet {
+	f := flag.NewFlagSet("eventbusd", flag.ContinueOnError)
+	f.SetOutput(io.Discard)
+	f.StringVar(&c.listen, "listen", "127.0.0.1:8080", "listen on this `host:port`; any but loopback needs a token")
+	f.StringVar(&c.tokenFile, "token-file", "", "ask clients for the token in this `file`")
+	f.StringVar(&c.tlsCert, "tls-cert", "", "serve HTTPS with the certificate chain in this PEM `file`")
+	f.StringVar(&c.tlsKey, "tls-key", "", "the PEM `file` that holds the key of -tls-cert")
+	f.Func("origin", "admit web pages from this `URL`, such as https://app.example.com; repeatable", appendTo(&c.origins))
+	f.Func("topic", "expose a topic of this `name`, which takes any JSON and stores nothing; repeatable", appendTo(&c.topics))
+	f.Func("limit", limitUsage(), func(s string) error { return setLimit(&c.limits, s) })
+	f.StringVar(&c.data, "data", "eventbus-data", "keep streams in this `directory`")
+	f.StringVar(&c.nats, "nats", "", "keep streams in the NATS cluster at these `URLs`, with commas between, not in -data")
+	f.StringVar(&c.natsCreds, "nats-creds", "", "sign in to NATS with this credentials `file`")
+	f.StringVar(&c.natsPrefix, "nats-prefix", "eventbus", "share streams with those that use this `prefix` in NATS")
+	f.BoolVar(&c.version, "version", false, "print the version and exit")
+	return f
+}
+
+func appendTo(list *[]string) func(string) error {
+	return func(s string) error {
+		*list = append(*list, s)
+		return nil
+	}
+}
+
+func printUsage(w io.Writer) {
+	fmt.Fprint(w, usage)
+	f := new(config).flags()
+	f.SetOutput(w)
+	f.PrintDefaults()
+}
+
+type environment func(name string) (value string, set bool)
+
+// parse returns a configuration that is safe to serve. It opens no socket.
+func parse(args []string, env environment) (*config, error) {
+	c := new(config)
+	f := c.flags()
+	if err := f.Parse(args); err != nil {
+		return nil, err
+	}
+	if f.NArg() > 0 {
+		return nil, fmt.Errorf("%q is not a flag, and there are no other arguments", f.Arg(0))
+	}
+	given, err := givenFlags(f)
+	if err != nil {
+		return nil, err
+	}
+	if given["tls-cert"] != given["tls-key"] {
+		return nil, errors.New("-tls-cert and -tls-key go together")
+	}
+	if err := c.chooseStore(given, env); err != nil {
+		return nil, err
+	}
+	if err := c.readToken(env); err != nil {
+		return nil, err
+	}
+	if err := c.checkAddress(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// givenFlags refuses an empty value. It is what a shell makes of a variable that is not set, and
+// would quietly turn off the token or TLS, or keep streams on the wrong store.
+func givenFlags(f *flag.FlagSet) (given map[string]bool, err error) {
+	given = map[string]bool{}
+	f.Visit(func(one *flag.Flag) {
+		given[one.Name] = true
+		if value, ok := one.Value.(flag.Getter); ok && value.Get() == "" {
+			err = fmt.Errorf("-%s is empty", one.Name)
+		}
+	})
+	return given, err
+}
+
+func (c *config) chooseStore(given map[string]bool, env environment) error {
+	if urls, set := env(natsVariable); set && !given["nats"] {
+		if c.nats = strings.TrimSpace(urls); c.nats == "" {
+			return fmt.Errorf("$%s is empty", natsVariable)
+		}
+	}
+	switch {
+	case c.nats != "" && given["data"]:
+		return fmt.Errorf("streams are kept either in -data or in NATS (-nats or $%s), not both", natsVariable)
+	case c.nats == "" && (given["nats-creds"] || given["nats-prefix"]):
+		return errors.New("-nats-creds and -nats-prefix need -nats")
+	}
+	return nil
+}
+
+func (c *config) readToken(env environment) error {
+	source := "$" + tokenVariable
+	token, set := env(tokenVariable)
+	if c.tokenFile != "" {
+		content, err := os.ReadFile(c.tokenFile)
+		if err != nil {
+			return fmt.Errorf("-token-file: %w", err)
+		}
+		source, token = c.tokenFile, string(bytes.TrimPrefix(content, []byte("\uFEFF")))
+	} else if !set {
+		return nil
+	}
+	switch c.token = strings.TrimSpace(token); {
+	case c.token == "":
+		return fmt.Errorf("the token in %s is empty", source)
+	case strings.ContainsFunc(c.token, func(r rune) bool { return r < ' ' || r > '~' }):
+		return fmt.Errorf("the token in %s must be one line of printable ASCII, and not saved as UTF-16", source)
+	}
+	return nil
+}
+
+func (c *config) checkAddress() error {
+	host, port, err := net.SplitHostPort(c.listen)
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	if err != nil {
+		return fmt.Errorf("-listen is %q, and must be a host and a port such as 127.0.0.1:8080", c.listen)
+	}
+	if strings.EqualFold(host, "localhost") {
+		c.listen = net.JoinHostPort("127.0.0.1", port) // whatever a resolver would say
+	}
+	if c.token == "" && !c.onLoopback() {
+		return fmt.Errorf("-listen %s is not a loopback address, so it needs a token: give -token-file or set $%s", c.listen, tokenVariable)
+	}
+	return nil
+}
+
+func (c *config) onLoopback() bool {
+	address, err := netip.ParseAddrPort(c.listen)
+	return err == nil && address.Addr().IsLoopback()
+}

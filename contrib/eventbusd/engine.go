@@ -1,0 +1,53 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/eventbus/eventbus/contrib/embedded"
+	"github.com/eventbus/eventbus/contrib/natsengine"
+	"github.com/eventbus/eventbus/stream"
+)
+
+// openEngine opens the store that c names. Call disconnect once the engine is closed.
+func openEngine(c *config, opts ...stream.Option) (_ *stream.Engine, disconnect func(), err error) {
+	if c.nats == "" {
+		engine, err := embedded.Open(c.data, embedded.WithEngineOptions(opts...))
+		return engine, func() {}, err
+	}
+	conn, err := connect(c)
+	if err != nil {
+		return nil, nil, fmt.Errorf("connect to NATS: %w", err)
+	}
+	engine, err := natsengine.New(conn, natsengine.WithPrefix(c.natsPrefix), natsengine.WithEngineOptions(opts...))
+	if err != nil {
+		conn.Close()
+		return nil, nil, err
+	}
+	return engine, conn.Close, nil
+}
+
+// connect fails if no server answers now, and after that outlasts any outage.
+func connect(c *config) (*nats.Conn, error) {
+	opts := []nats.Option{
+		nats.Name("eventbusd"),
+		nats.MaxReconnects(-1),
+		nats.IgnoreAuthErrorAbort(),
+		nats.NoCallbacksAfterClientClose(),
+		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) { slog.Warn("disconnected from NATS", "error", err) }),
+		nats.ReconnectHandler(func(conn *nats.Conn) { slog.Info("reconnected to NATS", "server", conn.ConnectedAddr()) }),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { slog.Warn("trouble with NATS", "error", err) }),
+	}
+	if c.natsCreds != "" {
+		opts = append(opts, nats.UserCredentials(c.natsCreds))
+	}
+	conn, err := nats.Connect(c.nats, opts...)
+	if _, malformed := errors.AsType[*url.Error](err); malformed { // which would quote the password
+		return nil, errors.New("its address is not a list of URLs such as nats://user:password@host:4222; percent-encode the password")
+	}
+	return conn, err
+}

@@ -1,0 +1,147 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/eventbus/eventbus"
+	"github.com/eventbus/eventbus/contrib/gateway"
+	"github.com/eventbus/eventbus/contrib/inspect"
+	"github.com/eventbus/eventbus/contrib/otelbus"
+	"github.com/eventbus/eventbus/stream"
+)
+
+const (
+	headerTimeout = 10 * time.Second
+	bodyTimeout   = 30 * time.Second // outside the gateway's routes, which set their own
+	idleTimeout   = 2 * time.Minute
+	maxHeader     = 128 << 10 // room for a query that holds all of an event's headers
+
+	// drainTimeout leaves time to close the store within the 30 s that Kubernetes grants.
+	drainTimeout = 20 * time.Second
+)
+
+// run serves until a signal comes.
+func run(c *config) (err error) {
+	server, err := newServer(c)
+	if err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", c.listen)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+
+	metrics, err := newMetrics()
+	if err != nil {
+		return err
+	}
+	bus := eventbus.New(otelbus.Bus(metrics.option))
+	defer bus.Close()
+	engine, disconnect, err := openEngine(c, otelbus.Engine(metrics.option))
+	if err != nil {
+		return err
+	}
+	defer disconnect()
+	defer func() { err = errors.Join(err, engine.Close()) }()
+
+	gw, err := newGateway(c, bus, engine)
+	if err != nil {
+		return err
+	}
+	metrics.countClients(gw)
+	inspector := inspect.New(inspect.Config{Bus: gw.Bus(), Engine: engine})
+	defer inspector.Close()
+
+	mux := http.NewServeMux()
+	mux.Handle("/", gw)
+	mux.Handle("/{$}", http.RedirectHandler("/inspect", http.StatusFound))
+	mux.Handle("/inspect", gw.Guard("inspect", inspector))
+	mux.Handle("/metrics", gw.Guard("metrics", metrics.handler()))
+	server.Handler = mux
+
+	return errors.Join(serve(server, listener), drain(server, gw))
+}
+
+func newServer(c *config) (*http.Server, error) {
+	server := &http.Server{
+		ReadHeaderTimeout: headerTimeout,
+		ReadTimeout:       bodyTimeout,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    maxHeader,
+		ErrorLog:          slog.NewLogLogger(slog.Default().Handler(), slog.LevelWarn),
+	}
+	if c.tlsCert != "" {
+		certificate, err := tls.LoadX509KeyPair(c.tlsCert, c.tlsKey)
+		if err != nil {
+			return nil, fmt.Errorf("-tls-cert and -tls-key: %w", err)
+		}
+		server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{certificate}}
+	} else if !c.onLoopback() {
+		slog.Warn("the token and the events cross the network unencrypted, unless a proxy adds TLS")
+	}
+	return server, nil
+}
+
+func newGateway(c *config, bus *eventbus.Bus, engine *stream.Engine) (*gateway.Gateway, error) {
+	opts := []gateway.Option{gateway.WithStreams(engine), gateway.WithLimits(c.limits), gateway.AllowOrigins(c.origins...)}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(c.topics))) {
+		topic, err := eventbus.NewTopic[json.RawMessage](bus, name)
+		if err != nil {
+			return nil, fmt.Errorf("-topic: %w", err)
+		}
+		opts = append(opts, gateway.WithTopic(topic))
+	}
+	if c.token == "" {
+		return gateway.New(gateway.AllowAll, opts...)
+	}
+	// A page that points its own name at this address gains nothing by it, as it lacks the token.
+	return gateway.New(gateway.RequireToken(c.token), append(opts, gateway.AllowHosts("*"))...)
+}
+
+// serve returns at the first signal, which leaves the second to end the process.
+func serve(server *http.Server, listener net.Listener) error {
+	signalled, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+
+	scheme, accept := "http", server.Serve
+	if server.TLSConfig != nil {
+		scheme, accept = "https", func(l net.Listener) error { return server.ServeTLS(l, "", "") }
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- accept(listener) }()
+	slog.Info("serving", "url", fmt.Sprintf("%s://%s", scheme, listener.Addr()))
+
+	select {
+	case err := <-failed:
+		return err
+	case <-signalled.Done():
+		return nil
+	}
+}
+
+// drain ends event streams and polls, and lets other requests finish.
+func drain(server *http.Server, gw *gateway.Gateway) error {
+	slog.Info("draining")
+	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
+	defer cancel()
+	if err := gw.Close(); err != nil {
+		slog.Warn("some members keep their partitions until their sessions time out", "error", err)
+	}
+	if err := server.Shutdown(ctx); err != nil {
+		return errors.Join(fmt.Errorf("requests were cut off after %v: %w", drainTimeout, err), server.Close())
+	}
+	return nil
+}
