@@ -23,7 +23,7 @@ lint: $(GOLANGCI)
 	$(call each,$(MODULES),$(GOLANGCI) run --config $(CURDIR)/.golangci.yml ./...)
 
 bench:
-	cd internal/bench && go run . $(BENCHFLAGS)
+	cd internal/bench && go run . $(ARGS)
 
 # The long forms of the stress and fault tests. SOAK is how long each one runs.
 SOAK ?= 10m
@@ -33,7 +33,7 @@ soak:
 # Built rather than run with go run, so that a signal reaches the server itself.
 serve:
 	cd contrib/eventbusd && go build -o $(CURDIR)/bin/eventbusd .
-	exec bin/eventbusd $(SERVEFLAGS)
+	exec bin/eventbusd -topic chat $(ARGS)
 
 dist:
 	rm -rf dist

@@ -62,16 +62,19 @@ const (
 	stateClosed
 )
 
-// An Option configures a [Bus]. [New] calls it with the bus, which it may keep and read the stats of.
+// An Option configures a [Bus]. One that another package makes, for metrics say, may keep the bus that
+// it is called with.
 type Option func(*Bus)
 
 // OnFailure sets the function that is told of every failed, dropped or expired event, in place of
-// the log. It is the outlet for dead letters.
+// the log. It is the outlet for dead letters. A bus has one: given twice, the later stands.
 //
 // It runs on the goroutine that found the failure, so it may run concurrently, and it counts as a
 // handler. A publish calls it after its sync handlers. Its context has the values of the event's
-// publisher. Its panics are logged, and so are the failures of any event that it publishes on this bus
-// with that context, or that follows from one there.
+// publisher and the cancellation of the publish or drain, so it may be done already.
+//
+// Its panics are logged. So are the failures of any event that it publishes on this bus with that
+// context, or that follows from one there. With a fresh context they come back to it, perhaps for ever.
 func OnFailure(f func(context.Context, *Failure)) Option {
 	return func(b *Bus) { b.onFailure = f }
 }

@@ -65,9 +65,8 @@
 //
 // A sync handler's context derives from the publisher's. A queued handler's has the publisher's values,
 // but the cancellation, deadline and cause of its drainer; for Async, only a [Bus.Shutdown] that runs out
-// of time cancels it. Values are sure to follow a chain of events through its first 32 queues. After
-// that, earlier ones are let go from time to time, so that an endless chain holds bounded memory. Only a
-// chain in which each handler calls Drain with a context derived from its own can still grow.
+// of time cancels it. When queued handlers publish one after another, values are passed on through
+// 32 queues. After that the older ones are let go, so that an endless chain holds bounded memory.
 //
 // # Ending
 //

@@ -17,7 +17,8 @@ import (
 // of the event's publisher, and the cancellation and deadline of ctx.
 //
 // One Drain of a subscription runs at a time, and another gets [ErrAlreadyDraining]. Drain works on
-// a closed bus, and finds a subscription that has ended empty.
+// a closed bus, and returns an empty report for a subscription that has ended. The id must be from this
+// bus: another's may name a different subscription here.
 func (b *Bus) Drain(ctx context.Context, id SubscriptionID, budget int) (DrainReport, error) {
 	err := b.check(ctx)
 	if err == nil && budget < 1 {

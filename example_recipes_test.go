@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
@@ -16,20 +17,23 @@ import (
 
 func Example_deadLetters() {
 	ctx := context.Background()
-	var dead *eventbus.Topic[*eventbus.Failure]
-	bus := eventbus.New(eventbus.OnFailure(func(ctx context.Context, f *eventbus.Failure) {
-		dead.Publish(ctx, f)
-	}))
-	dead, _ = eventbus.NewTopic[*eventbus.Failure](bus, "dead-letters")
+	morgue := eventbus.New()
+	dead, _ := eventbus.NewTopic[*eventbus.Failure](morgue, "dead-letters")
 	letters, _ := dead.Subscribe(func(_ context.Context, f *eventbus.Failure) error {
 		fmt.Println(f.Name, "missed", f.Value, "because:", f.Err)
 		return nil
 	}, eventbus.Buffered(10_000))
 
+	bus := eventbus.New(eventbus.OnFailure(func(ctx context.Context, f *eventbus.Failure) {
+		if _, err := dead.Publish(ctx, f); err != nil {
+			slog.Error("dead letter lost", "failure", f, "error", err)
+		}
+	}))
+
 	orders, _ := eventbus.NewTopic[Order](bus, "orders")
 	orders.Subscribe(func(context.Context, Order) error { return errors.New("card declined") }, eventbus.Named("billing"))
 	orders.Publish(ctx, Order{"A-1", 20})
-	bus.Drain(ctx, letters.ID(), 100)
+	morgue.Drain(ctx, letters.ID(), 100)
 	// Output: billing missed {A-1 20} because: card declined
 }
 

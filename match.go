@@ -15,7 +15,8 @@ type Event[T any] struct {
 }
 
 // Match selects the events of every topic, present or future, whose name fits the pattern and whose
-// payload type is T or implements it. A queued subscription has one queue for them all.
+// payload type is T or implements it. That is the topic's type, not each event's: for a topic of an
+// interface type, match the interface or any. A queued subscription has one queue for them all.
 //
 // In a pattern, * stands for one dot-separated segment, and a final > for one or more:
 //

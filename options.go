@@ -91,7 +91,8 @@ func OnFull(policy Overflow) SubscribeOption {
 }
 
 // MaxAge expires an event that has been queued for longer than d, instead of handling it. Age is
-// checked when the event's turn comes and when its queue is full; no timer runs.
+// checked when the event's turn comes, where it uses the budget of a Drain, and when its queue is
+// full. No timer runs.
 // It needs [Buffered] or [Async], and cannot be used with [Block].
 func MaxAge(d time.Duration) SubscribeOption {
 	return func(t terms) terms {
@@ -104,7 +105,8 @@ func MaxAge(d time.Duration) SubscribeOption {
 }
 
 // Once gives the subscription the first event that it selects and no other, however many
-// publishers race. It ends when that event has been handled, has failed or has expired.
+// publishers race. It ends when that event has been handled, has failed or has expired; its
+// stats say which.
 func Once() SubscribeOption {
 	return func(t terms) terms {
 		t.once = true

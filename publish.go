@@ -3,12 +3,16 @@ package eventbus
 import (
 	"context"
 	"errors"
+	"fmt"
 )
 
 // How many publishes may nest.
 const maxDepth = 32
 
-var errNilPayload = invalid("nil payload")
+var (
+	errNilPayload   = invalid("nil payload")
+	errShuttingDown = fmt.Errorf("%w: during Shutdown, only a running handler may publish, with the context that it was given", ErrClosed)
+)
 
 // Publish is [Topic.Publish] as a function.
 func Publish[T any](ctx context.Context, t *Topic[T], v T) (Report, error) {
@@ -18,8 +22,8 @@ func Publish[T any](ctx context.Context, t *Topic[T], v T) (Report, error) {
 // Publish admits an event: it gives it the next sequence number, offers it to the queues that select
 // it, and then calls the sync handlers that do, in the order that they subscribed.
 //
-// An error means that the event was not admitted, and that nothing saw it. What became of an admitted
-// event is in the report; a handler's failure is never the error. The context's values reach every
+// An error means that the event was not admitted: no queue and no handler got it. What became of an
+// admitted event is in the report; a handler's failure is never the error. The context's values reach every
 // handler. Its cancellation stops nothing but a wait for room in a queue that asked for [Block].
 //
 // A nil pointer or nil interface is [ErrInvalid]. Recipients share whatever v points to.
@@ -132,8 +136,10 @@ func (t *topic) refusal(cause error) error { return refuseOn("publish to", t.nam
 
 func (b *Bus) admissibleLocked(c caller) error {
 	switch {
-	case !b.open() && (c == nobody || b.state.Load() == stateClosed):
+	case b.state.Load() == stateClosed:
 		return ErrClosed
+	case !b.open() && c == nobody:
+		return errShuttingDown
 	case c.depth() >= maxDepth:
 		return ErrDepthExceeded
 	}

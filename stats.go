@@ -11,8 +11,8 @@ const chunkSize = 128
 // Counts say what became of events. Every event offered to a queue ends in exactly one of them.
 // A sync subscription counts only Failed; its successes are in each [Report].
 type Counts struct {
-	Succeeded uint64 // the handler returned nil
-	Failed    uint64 // the handler did not, or a predicate or key function panicked
+	Succeeded uint64 // a queued handler returned nil; sync successes are not counted
+	Failed    uint64 // any handler did not, or a predicate or key function panicked
 	Dropped   uint64 // the queue was full, or Shutdown ran out of time
 	Expired   uint64 // the event was past its MaxAge
 	Discarded uint64 // the event was still queued at Unsubscribe

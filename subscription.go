@@ -125,7 +125,7 @@ func (s *Subscription) Done() <-chan struct{} {
 }
 
 // Err says why the subscription ended: [ErrQueueFull] if [Disconnect] cut it off, [ErrClosed] if the
-// bus closed, and otherwise nil. It is nil until Done is closed, and stays so if Unsubscribe comes first.
+// bus closed, and nil if Unsubscribe or [Once] ended it. It is nil until Done is closed.
 func (s *Subscription) Err() error {
 	if !s.valid() {
 		return nil

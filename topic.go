@@ -45,7 +45,9 @@ type topic struct {
 // NewTopic returns the topic of that name, and makes it if it is new.
 //
 // A name is any text that is not blank, up to 1,024 bytes; dots divide it into the segments that
-// [Match] sees. It keeps its payload type for the life of the bus, and another type gets
+// [Match] sees, and * and > are no wildcards here.
+//
+// A name keeps its payload type for the life of the bus, and another type gets
 // [ErrTypeMismatch]. Topics are never removed: to route by user or by order, use an [Index].
 func NewTopic[T any](b *Bus, name string) (*Topic[T], error) {
 	const action = "new topic"

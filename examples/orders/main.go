@@ -63,12 +63,15 @@ func run(ctx context.Context, w io.Writer) error {
 		return err
 	}
 
+	billed := 0
+	out.Print("billing is sync, receipts are async, and audit is buffered with room for 3")
 	for _, o := range []Order{{"A-1", 40}, {"A-2", 2500}, {"A-3", 15}, {"A-4", 99}, {"A-5", 310}} {
 		out.Printf("placing %s for $%d", o.ID, o.Dollars)
 		r, err := orders.Publish(ctx, o)
 		if err != nil {
 			return err
 		}
+		billed += r.Succeeded
 		out.Printf("  event %d: %d succeeded, %d failed, %d queued, %d dropped", r.Sequence, r.Succeeded, r.Failed, r.Queued, r.Dropped)
 	}
 
@@ -88,7 +91,7 @@ func run(ctx context.Context, w io.Writer) error {
 	out.Printf("  mailed %v", mailed)
 
 	out.Print("totals")
-	out.Printf("  billing (sync): %d failed", billing.Stats().Failed)
+	out.Printf("  billing (sync): %d succeeded, %d failed", billed, billing.Stats().Failed)
 	for _, s := range []eventbus.SubscriptionStats{receipts.Stats(), audit.Stats()} {
 		out.Printf("  %s (%v): %d succeeded, %d failed, %d dropped", s.Name, s.Mode, s.Succeeded, s.Failed, s.Dropped)
 	}

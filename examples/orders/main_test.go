@@ -16,6 +16,7 @@ func Example() {
 		fmt.Println(err)
 	}
 	// Output:
+	// billing is sync, receipts are async, and audit is buffered with room for 3
 	// placing A-1 for $40
 	//   billed A-1
 	//   event 1: 1 succeeded, 0 failed, 2 queued, 0 dropped
@@ -43,7 +44,7 @@ func Example() {
 	// shutting down, which waits for the receipts
 	//   mailed [A-1 A-2 A-3 A-4 A-5]
 	// totals
-	//   billing (sync): 1 failed
+	//   billing (sync): 4 succeeded, 1 failed
 	//   receipts (async): 5 succeeded, 0 failed, 0 dropped
 	//   audit (buffered): 3 succeeded, 0 failed, 2 dropped
 }

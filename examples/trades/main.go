@@ -52,6 +52,7 @@ func run(ctx context.Context, w io.Writer, symbolCount, tradeCount int) error {
 		notified++
 		return nil
 	}
+	out.Printf("subscribing to each symbol's trades of at least %d shares, %d, and so on up to %d", lot, 2*lot, perSymbol*lot)
 	start := time.Now()
 	for _, symbol := range symbols {
 		for i := range perSymbol {
