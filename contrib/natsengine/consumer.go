@@ -16,7 +16,9 @@ import (
 )
 
 const (
-	// One pull is all that is read ahead.
+	// Two pulls are kept open, so that the server never waits for the next.
+	// They are all that is read ahead.
+	openPulls    = 2
 	pullMessages = 1024
 	pullBytes    = 2 * maxMessage
 	pullExpiry   = 30 * time.Second
@@ -37,7 +39,7 @@ type consumer struct {
 	inbox   *nats.Subscription
 	arrived chan *nats.Msg
 
-	owed      int    // messages left in the open pull; 0 if none is open
+	owed      int    // messages left in the open pulls
 	delivered uint64 // to notice one that went astray
 	behind    bool   // the last message had others after it
 	heard     time.Time
@@ -73,7 +75,7 @@ func newConsumer(ctx context.Context, log *remote, from uint64) (*consumer, erro
 			Expires:   pullExpiry,
 			Heartbeat: heartbeat,
 		}
-		c.arrived = make(chan *nats.Msg, c.request.Messages+2*int(pullExpiry/heartbeat))
+		c.arrived = make(chan *nats.Msg, openPulls*(c.request.Messages+2*int(pullExpiry/heartbeat)))
 		c.inbox, err = log.conn.ChanSubscribe(log.conn.NewInbox(), c.arrived)
 		err = sendError(err)
 	}
@@ -96,14 +98,16 @@ func (c *consumer) close() {
 	}
 }
 
-// pull opens a pull unless one is open.
+// pull makes up for the pulls that have been spent.
 func (c *consumer) pull() (healthy bool) {
-	if c.owed > 0 {
-		return true
+	for c.owed <= (openPulls-1)*c.request.Messages {
+		c.owed, c.heard = c.owed+c.request.Messages, time.Now()
+		request, err := json.Marshal(c.request)
+		if err != nil || c.log.conn.PublishRequest(apiPrefix+"CONSUMER.MSG.NEXT."+c.path(), c.inbox.Subject, request) != nil {
+			return false
+		}
 	}
-	c.owed, c.heard = c.request.Messages, time.Now()
-	request, err := json.Marshal(c.request)
-	return err == nil && c.log.conn.PublishRequest(apiPrefix+"CONSUMER.MSG.NEXT."+c.path(), c.inbox.Subject, request) == nil
+	return true
 }
 
 // receive waits for word from the server, or for ctx to end, and passes on a
@@ -117,11 +121,11 @@ func (c *consumer) receive(ctx context.Context, accept func(driver.Entry)) (heal
 	if m == nil {
 		return ctx.Err() != nil
 	}
-	for m != nil {
+	for enough := c.owed - c.request.Messages; m != nil; {
 		if !c.take(m, accept) {
 			return false
 		}
-		if c.owed == 0 {
+		if c.owed <= enough {
 			break
 		}
 		patience := time.Duration(0)
@@ -174,8 +178,9 @@ func (c *consumer) takeStatus(h nats.Header) (healthy bool) {
 	case status == "409" && description == "Batch Completed": // follows a pull that was met in full
 		return true
 	case status == "408", status == "409" && strings.Contains(description, "MaxBytes"):
-		c.owed = 0
-		return true
+		unmet, err := strconv.Atoi(h.Get("Nats-Pending-Messages"))
+		c.owed -= unmet
+		return err == nil
 	}
 	return false
 }
