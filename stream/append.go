@@ -5,21 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"sync"
 
 	"github.com/eventbus/eventbus/internal/driver"
+	"github.com/eventbus/eventbus/internal/memory"
 )
-
-// A scratch spares [Stream.Append] its allocations: the slice that it gives the
-// driver, and on the memory engine the value, which is cut from a slab. Each
-// partition has its own, so that a slab is freed about when its values are.
-type scratch[T any] struct {
-	entry [1]driver.Entry
-	slab  []T
-}
-
-const slabBytes = 512
 
 // Append stores v, as firmly as the engine can, and does not wait for any
 // group. An append that failed for want of an answer may have been stored all
@@ -37,6 +27,12 @@ func (s *Stream[T]) Append(ctx context.Context, v T) (r Receipt, err error) {
 	if err = checkContext(ctx); err == nil {
 		r.Partition, err = s.prepare(v, &key, &id)
 	}
+	if err == nil && !s.encodes {
+		var stored bool
+		if r.Offset, r.Duplicate, stored = memory.TryAppend(s.partitions[r.Partition].Log, key, id, v); stored {
+			return r, nil
+		}
+	}
 	if err == nil {
 		r.Offset, r.Duplicate, err = s.appendTo(ctx, r.Partition, key, id, v)
 	}
@@ -48,25 +44,11 @@ func (s *Stream[T]) Append(ctx context.Context, v T) (r Receipt, err error) {
 }
 
 func (s *Stream[T]) appendTo(ctx context.Context, p int, key, id string, v T) (offset uint64, duplicate bool, err error) {
-	sc, _ := s.scratches[p].Get().(*scratch[T])
-	if sc == nil {
-		sc = new(scratch[T])
+	entries := []driver.Entry{{Key: key, ID: id}}
+	if err = s.encode(&entries[0], v); err == nil {
+		_, err = s.write(ctx, p, entries)
 	}
-	if len(sc.slab) == 0 {
-		sc.slab = make([]T, max(1, slabBytes/max(1, reflect.TypeFor[T]().Size())))
-	}
-	e := &sc.entry[0]
-	e.Key, e.ID, sc.slab[0] = key, id, v
-	if err = s.encode(e, &sc.slab[0]); err == nil {
-		_, err = s.write(ctx, p, sc.entry[:])
-	}
-	offset, duplicate = e.Offset, e.Duplicate
-	if err == nil && !duplicate && !s.encodes {
-		sc.slab = sc.slab[1:] // the log has kept it
-	}
-	e.Data, e.Value, e.Duplicate = nil, nil, false
-	s.scratches[p].Put(sc)
-	return offset, duplicate, err
+	return entries[0].Offset, entries[0].Duplicate, err
 }
 
 // AppendMessages stores messages, keeping their order within each partition,
@@ -120,12 +102,11 @@ func (s *Stream[T]) prepareMessage(e *driver.Entry, m *Message[T]) (int, error) 
 		return 0, invalid("the time is not within the years 0 to 9999")
 	}
 	e.Key, e.ID, e.Time, e.Headers = m.Key, m.ID, m.Time.Round(0), cloneMap(m.Headers)
-	v := m.Value
-	p, err := s.prepare(v, &e.Key, &e.ID)
+	p, err := s.prepare(m.Value, &e.Key, &e.ID)
 	if err != nil {
 		return 0, err
 	}
-	return p, firstError(checkHeaders(e.Headers), s.encode(e, &v))
+	return p, firstError(checkHeaders(e.Headers), s.encode(e, m.Value))
 }
 
 func checkHeaders(headers map[string]string) error {

@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"hash/maphash"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/eventbus/eventbus/stream"
@@ -130,6 +132,42 @@ func BenchmarkParallelAppend(b *testing.B) {
 			reportRate(b)
 		})
 	}
+}
+
+// BenchmarkLargeGroup times 50 members joining one after another until they
+// share 1,024 partitions, and then stopping all at once.
+func BenchmarkLargeGroup(b *testing.B) {
+	const members, partitions = 50, 1024
+	s := open(b, newMemory(b), config{Partitions: partitions})
+	g := group(b, s, groupConfig{})
+	var joining, stopping time.Duration
+	for b.Loop() {
+		began := time.Now()
+		var joined []*stream.Member[int]
+		for range members {
+			joined = append(joined, join(b, g))
+		}
+		for even := false; !even; time.Sleep(10 * time.Millisecond) {
+			shares := map[string]int{}
+			for _, p := range groupStats(b, s).Positions {
+				shares[p.Owner]++
+			}
+			even = shares[""] == 0 && !slices.ContainsFunc(joined, func(m *stream.Member[int]) bool {
+				return shares[m.ID()] < partitions/members
+			})
+		}
+		joining += time.Since(began)
+
+		began = time.Now()
+		var leaving sync.WaitGroup
+		for _, m := range joined {
+			leaving.Go(func() { assert.NoError(b, m.Leave(b.Context())) })
+		}
+		leaving.Wait()
+		stopping += time.Since(began)
+	}
+	b.ReportMetric(joining.Seconds()/float64(b.N), "join-s")
+	b.ReportMetric(stopping.Seconds()/float64(b.N), "stop-s")
 }
 
 // BenchmarkHandOver times a join and then a leave, each until every partition

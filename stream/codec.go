@@ -26,13 +26,14 @@ func (jsonCodec[T]) Unmarshal(data []byte) (v T, err error) {
 	return v, err
 }
 
-// encode sets the payload of e. It may keep v.
-func (s *Stream[T]) encode(e *driver.Entry, v *T) error {
+// encode sets the payload of e.
+func (s *Stream[T]) encode(e *driver.Entry, v T) error {
 	if !s.encodes {
-		e.Value = v
+		kept := v // so that v escapes on this path only
+		e.Value = &kept
 		return nil
 	}
-	data, err := s.config.Codec.Marshal(*v)
+	data, err := s.config.Codec.Marshal(v)
 	if err != nil {
 		return invalid("encoding the value: %w", err)
 	}

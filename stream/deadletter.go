@@ -116,7 +116,7 @@ func (g *group) listLetters(ctx context.Context) ([]Position, error) {
 	if err := checkContext(ctx); err != nil {
 		return nil, err
 	}
-	if _, err := g.roster(ctx); err != nil {
+	if err := g.checkExists(ctx); err != nil {
 		return nil, err
 	}
 	list, err := g.store.table.Get(ctx, g.id.lettersKey())

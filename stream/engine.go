@@ -19,6 +19,7 @@ type Engine struct {
 	hooks  hookList
 	stops  []func()
 	closed chan struct{}
+	lanes  sync.Map // cursor key → the running *lane that was started last
 
 	mu       sync.Mutex
 	sessions map[string]*session // by lease
@@ -114,6 +115,13 @@ func (e *Engine) unregister(s *session) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	delete(e.sessions, s.seat.Lease)
+}
+
+// lane returns the lane that this engine runs on a cursor, or nil.
+func (e *Engine) lane(cursorKey string) *lane {
+	found, _ := e.lanes.Load(cursorKey)
+	l, _ := found.(*lane)
+	return l
 }
 
 // fate tells what the engine knows of a lease without watching it.

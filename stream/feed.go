@@ -15,7 +15,7 @@ import (
 type feed[T any] struct {
 	member  *Member[T]
 	lane    *lane
-	wanted  signal // a Poll found nothing here
+	wanted  signal // a Poll found too little here
 	settled signal // a record was committed or failed
 
 	// Guarded by member.mu.
@@ -109,7 +109,7 @@ func (f *feed[T]) close() {
 	}
 }
 
-// fetch reads a batch whenever a Poll has run out.
+// fetch reads a batch whenever a Poll wants more.
 func (f *feed[T]) fetch() error {
 	l := f.lane
 	at := l.cursor()
@@ -179,11 +179,33 @@ func (f *feed[T]) dropLocked(n int) {
 	f.member.wakeLocked()
 }
 
+// haltedLocked reports whether the feed hands out nothing, whatever it holds.
+func (f *feed[T]) haltedLocked() bool { return f.lane.ctx.Err() != nil || f.burial != nil }
+
+// readyLocked returns how many records could be polled now.
+func (f *feed[T]) readyLocked() int {
+	if f.haltedLocked() || f.polled == len(f.queue) || f.queue[f.polled].at.pause() > 0 {
+		return 0
+	}
+	return len(f.queue) - f.polled
+}
+
+// behindLocked reports whether a read would add to those records without waiting.
+func (f *feed[T]) behindLocked(ctx context.Context) bool {
+	l, s := f.lane, f.lane.session.store
+	retrying := f.readyLocked() < len(f.queue)-f.polled
+	if f.haltedLocked() || retrying || len(f.queue) >= s.settings.MaxEvents || l.cursor().Blocked {
+		return false
+	}
+	b, err := s.partitions[l.partition].Bounds(ctx)
+	return err == nil && max(f.head.Next, b.First) < b.Next
+}
+
 // takeLocked appends the records that are ready, until there are limit. If a
 // retry is not yet due, it returns the time that is left.
 func (f *feed[T]) takeLocked(records []Record[T], limit int) ([]Record[T], time.Duration) {
 	switch {
-	case f.lane.ctx.Err() != nil || f.burial != nil:
+	case f.haltedLocked():
 		return records, 0
 	case f.polled == len(f.queue):
 		if f.polled < f.lane.session.store.settings.MaxEvents {

@@ -33,6 +33,8 @@ type lane struct {
 func (s *session) startLane(p int, epoch uint64) *lane {
 	l := &lane{session: s, partition: p, epoch: epoch, key: s.id.cursorKey(p), done: make(chan struct{}), saving: newGate()}
 	l.ctx, l.revoke = context.WithCancel(s.open)
+	s.store.engine.lanes.Store(l.key, l)
+	s.running.Add(1)
 	go l.run()
 	return l
 }
@@ -41,6 +43,8 @@ func (l *lane) run() {
 	s := l.session
 	defer s.laneEnded.raise()
 	defer close(l.done)
+	defer s.running.Add(-1)
+	defer s.store.engine.lanes.CompareAndDelete(l.key, l)
 	defer l.revoke()
 
 	err := s.store.persist(l.ctx, l.claim)

@@ -142,6 +142,7 @@ func (s *store) dropIfDeleted(ctx context.Context, p int, a anchor) (bool, error
 // makeRoom is called when a partition has refused an append of n entries. It
 // returns nil when that is worth trying again.
 func (s *store) makeRoom(ctx context.Context, p, n int) error {
+	var hurried holdup
 	for {
 		settings, h, err := s.trimForRoom(ctx, p, n)
 		switch {
@@ -150,7 +151,11 @@ func (s *store) makeRoom(ctx context.Context, p, n int) error {
 		case err != nil || h == nil:
 			return err
 		case settings.OnFull != driver.Block:
-			return h.err(p)
+			if *h == hurried || !s.hurry(ctx, h) {
+				return h.err(p)
+			}
+			hurried = *h
+			continue
 		}
 
 		// Neither expiry nor new settings change the key that is watched.
@@ -169,6 +174,14 @@ func (s *store) makeRoom(ctx context.Context, p, n int) error {
 			return err
 		}
 	}
+}
+
+// hurry commits what a member in this engine has handled of the holdup's
+// partition, and reports whether there was anything. Commits are batched, and
+// an append should not be refused for the sake of events that are done with.
+func (s *store) hurry(ctx context.Context, h *holdup) bool {
+	l := s.engine.lane(h.key)
+	return l != nil && l.cursor().Next > h.handled && l.saveOrAbort(ctx) == nil
 }
 
 // trimForRoom frees up to a sixteenth of a full partition: enough to spread

@@ -1,8 +1,6 @@
 package stream
 
 import (
-	"context"
-	"errors"
 	"slices"
 	"time"
 )
@@ -126,67 +124,6 @@ func (r *roster) spread(seats []seat, shares map[string]int) {
 			}
 			g.Target = seats[0].Lease
 			room[g.Target]--
-		}
-	}
-}
-
-// check returns an error unless r is the roster of this life of the group.
-func (g *group) check(r *roster) error {
-	if r.ID != g.id || r.Deleting {
-		return errDeleting
-	}
-	return nil
-}
-
-func (g *group) roster(ctx context.Context) (roster, error) {
-	r, _, err := load[roster](ctx, g.store.table, g.key)
-	if err == nil {
-		err = g.check(&r)
-	}
-	return r, err
-}
-
-// change applies f, which must be idempotent, to the roster, and rebalances it.
-func (g *group) change(ctx context.Context, f func(*roster) error) (roster, uint64, error) {
-	return update(ctx, g.store.table, g.key, func(r *roster, _ bool) error {
-		if err := g.check(r); err != nil {
-			return err
-		}
-		if err := f(r); err != nil {
-			return err
-		}
-		r.rebalance()
-		return nil
-	})
-}
-
-func anySeat(seat) bool { return true }
-
-var errOccupied = errors.New("a seat is in the way")
-
-// changeWithout applies f once no seat is in the way. It evicts such seats if
-// they prove dead, and returns refusal if one proves alive.
-func (g *group) changeWithout(ctx context.Context, inTheWay func(seat) bool, refusal error, f func(*roster) error) (roster, error) {
-	w := watch{group: g}
-	for {
-		r, _, err := g.change(ctx, func(r *roster) error {
-			if slices.ContainsFunc(r.Seats, inTheWay) {
-				return errOccupied
-			}
-			return f(r)
-		})
-		if !errors.Is(err, errOccupied) {
-			return r, err
-		}
-		alive, err := w.look(ctx, slices.DeleteFunc(r.Seats, func(s seat) bool { return !inTheWay(s) }))
-		if alive {
-			return r, refusal
-		}
-		if err == nil && len(w.quiet) > 0 {
-			err = sleep(ctx, g.beat())
-		}
-		if err != nil {
-			return r, err
 		}
 	}
 }

@@ -57,6 +57,7 @@ type session struct {
 	leaseRevision uint64                 // keepAlive's own
 	followers     atomic.Pointer[[]seat] // whom patrol watches
 	lanes         map[int]*lane          // supervise's own
+	running       atomic.Int32           // lanes that have not ended
 	laneEnded     signal
 
 	done     chan struct{}
@@ -79,10 +80,11 @@ func (g *group) join(ctx, parent context.Context, seat seat, work func(*lane) er
 	defer cancel()
 	defer context.AfterFunc(s.open, cancel)()
 	var helpers sync.WaitGroup
+	var r roster
 	err := s.renew(ctx)
 	if err == nil {
 		helpers.Go(s.keepAlive)
-		err = s.takeSeat(ctx)
+		r, err = s.takeSeat(ctx)
 	}
 	if err != nil {
 		if s.open.Err() != nil {
@@ -99,6 +101,8 @@ func (g *group) join(ctx, parent context.Context, seat seat, work func(*lane) er
 		return nil, err
 	}
 
+	s.steerLanes(&r)
+	s.revokeMoving(&r)
 	helpers.Go(s.patrol)
 	go func() {
 		s.supervise()
@@ -109,7 +113,7 @@ func (g *group) join(ctx, parent context.Context, seat seat, work func(*lane) er
 
 var errMoving = errors.New("the group is being moved")
 
-func (s *session) takeSeat(ctx context.Context) error {
+func (s *session) takeSeat(ctx context.Context) (roster, error) {
 	// Seats that are known to be dead need not be waited out.
 	stale := func(other seat) bool {
 		_, dead := s.store.engine.fate(other.Lease)
@@ -140,9 +144,9 @@ func (s *session) takeSeat(ctx context.Context) error {
 			}
 		}
 		if err != nil {
-			return err
+			return r, err
 		}
-		return s.store.engine.each(len(replaced), func(i int) error {
+		return r, s.store.engine.each(len(replaced), func(i int) error {
 			return erase(ctx, s.store.table, s.id.leaseKey(replaced[i].Lease))
 		})
 	}
@@ -221,6 +225,13 @@ func (s *session) reconcile(leaving bool) (uint64, error) {
 	for p := range ended {
 		delete(s.lanes, p)
 	}
+	s.steerLanes(&r)
+	return revision, nil
+}
+
+// steerLanes starts a lane for each new grant, and revokes those that are to move.
+func (s *session) steerLanes(r *roster) {
+	me := s.seat.Lease
 	for p, g := range r.Grants {
 		if s.lanes[p] == nil && g.Holder == me {
 			s.lanes[p] = s.startLane(p, g.Epoch)
@@ -229,7 +240,19 @@ func (s *session) reconcile(leaving bool) (uint64, error) {
 			l.revoke()
 		}
 	}
-	return revision, nil
+}
+
+// revokeMoving revokes the lanes that this engine's other members must give up
+// to this one. They would soon do so themselves, but a Poll that came first
+// would take records that keep the newcomer waiting.
+func (s *session) revokeMoving(r *roster) {
+	for p, g := range r.Grants {
+		if g.Target == s.seat.Lease && g.Holder != g.Target {
+			if l := s.store.engine.lane(s.id.cursorKey(p)); l != nil && l.epoch == g.Epoch {
+				l.revoke()
+			}
+		}
+	}
 }
 
 // awaitChange returns when the roster has left the revision, a lane has ended

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"reflect"
-	"sync"
 	"time"
 
 	"github.com/eventbus/eventbus/internal/driver"
@@ -51,9 +50,8 @@ type Record[T any] struct {
 // A Stream is a handle to a partitioned log of T.
 type Stream[T any] struct {
 	*store
-	config    Config[T]
-	encodes   bool
-	scratches []sync.Pool // of *scratch[T], by partition
+	config  Config[T]
+	encodes bool
 }
 
 // A store is the part of a [Stream] that does not depend on its type.
@@ -106,7 +104,6 @@ func Open[T any](ctx context.Context, e *Engine, name string, c Config[T]) (_ *S
 	if s.store, err = newStore(ctx, e, name, stored); err != nil {
 		return nil, err
 	}
-	s.scratches = make([]sync.Pool, len(s.partitions))
 	if err := e.each(len(s.partitions), func(p int) error { return s.mend(ctx, p) }); err != nil {
 		return nil, err
 	}

@@ -268,6 +268,80 @@ func TestBusyPartitionDoesNotStarveAnother(t *testing.T) {
 	})
 }
 
+func TestPollInMemoryReturnsAllThatIsThere(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := open(t, newMemory(t), config{Partitions: 4})
+		for p := range 4 {
+			appendTo(t, s, p, make([]int, 300)...)
+		}
+		m, began := join(t, group(t, s, groupConfig{})), time.Now()
+		for _, want := range []int{1100, 100} {
+			records, err := m.Poll(t.Context(), 1100)
+			require.NoError(t, err)
+			require.Len(t, records, want)
+		}
+		require.Zero(t, time.Since(began))
+	})
+}
+
+func TestSlowFilterHoldsUpOnlyItsPartition(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := open(t, newMemory(t), config{Partitions: 2})
+		appendTo(t, s, 0, 0)
+		appendTo(t, s, 1, 1)
+		release := make(chan struct{})
+		defer close(release)
+		m := join(t, group(t, s, groupConfig{Filter: func(r record) bool {
+			if r.Partition == 0 {
+				<-release
+			}
+			return true
+		}}))
+		began := time.Now()
+		records, err := m.Poll(t.Context(), 2)
+		require.NoError(t, err)
+		require.Len(t, records, 1)
+		require.Less(t, time.Since(began), 10*time.Millisecond)
+	})
+}
+
+func TestPollAfterAJoinLeavesTheNewcomerItsShare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := open(t, newMemory(t), config{Partitions: 4})
+		g := group(t, s, groupConfig{})
+		for p := range 4 {
+			appendTo(t, s, p, 0, 1)
+		}
+		first := join(t, g)
+		own := poll(t, first)
+		require.NoError(t, first.Commit(t.Context(), own.Position))
+		second, began := join(t, g), time.Now()
+		records, err := first.Poll(t.Context(), 8)
+		require.NoError(t, err)
+		require.LessOrEqual(t, len(records), 4)
+		poll(t, second)
+		require.Zero(t, time.Since(began))
+	})
+}
+
+func TestFullPartitionLetsGoOfEventsHandledInMidBatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := open(t, newMemory(t), config{MaxEvents: 3})
+		appendTo(t, s, 0, 0, 1, 2)
+		release := make(chan struct{})
+		defer close(release)
+		consume(t, group(t, s, groupConfig{}), func(_ context.Context, r record) error {
+			if r.Value == 2 {
+				<-release
+			}
+			return nil
+		})
+		synctest.Wait()
+		appendTo(t, s, 0, 3, 4)
+		require.ErrorIs(t, errOf(s.Append(t.Context(), 5)), stream.ErrFull)
+	})
+}
+
 func TestBlockedAppendNamesTheGroupAndEndsWithExpiry(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := open(t, newMemory(t), config{MaxEvents: 1, MaxAge: time.Minute, OnFull: stream.Block})

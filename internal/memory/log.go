@@ -29,6 +29,8 @@ type stamp struct {
 
 func (s stamp) time() time.Time { return s.base.Add(s.after) }
 
+func (s stamp) age() time.Duration { return time.Since(*s.base) - s.after }
+
 // advance moves s to the present.
 func (s *stamp) advance() {
 	if s.base != nil {
@@ -55,6 +57,7 @@ type log struct {
 	first, next uint64
 	latest      stamp             // when the newest entry was stored
 	ids         map[string]uint64 // of held entries only
+	slab        any               // the *slab[T] that TryAppend used last
 	waiting     []*reader
 	err         error
 
@@ -63,55 +66,68 @@ type log struct {
 
 func (l *log) slotLocked(offset uint64) *slot { return &l.ring[offset&uint64(len(l.ring)-1)] }
 
-func (l *log) Append(_ context.Context, entries []driver.Entry) (n int, err error) {
+func (l *log) Append(_ context.Context, entries []driver.Entry) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err := l.refreshLocked(); err != nil {
 		return 0, err
 	}
-	l.latest.advance()
-	for n < len(entries) && err == nil {
-		if err = l.appendLocked(&entries[n]); err == nil {
-			n++
+	defer l.wakeLocked()
+	for n := range entries {
+		e := &entries[n]
+		if e.Offset, e.Duplicate = l.findLocked(e.ID); e.Duplicate {
+			continue
 		}
+		if !l.makeRoomLocked() {
+			return n, driver.ErrFull
+		}
+		var x *extra
+		if e.ID != "" || !e.Time.IsZero() || e.Headers != nil || e.Data != nil {
+			x = &extra{id: e.ID, time: e.Time, headers: e.Headers, data: e.Data}
+		}
+		e.Offset = l.pushLocked(e.Key, e.Value, x)
 	}
-	l.wakeLocked()
-	return n, err
+	return len(entries), nil
 }
 
-func (l *log) appendLocked(e *driver.Entry) error {
-	settings := l.settings.Load()
-	if e.ID != "" {
-		offset, held := l.ids[e.ID]
-		if held && l.latest.time().Sub(l.slotLocked(offset).stored.time()) < settings.DedupeWindow {
-			e.Offset, e.Duplicate = offset, true
-			return nil
-		}
+// findLocked returns the offset of the entry that an ID would repeat.
+func (l *log) findLocked(id string) (offset uint64, found bool) {
+	if id == "" {
+		return 0, false
 	}
-	if l.next-l.first >= uint64(settings.MaxEvents) {
+	offset, held := l.ids[id]
+	return offset, held && l.slotLocked(offset).stored.age() < l.settings.Load().DedupeWindow
+}
+
+// makeRoomLocked reports whether the log can take one more entry.
+func (l *log) makeRoomLocked() bool {
+	if settings := l.settings.Load(); l.next-l.first >= uint64(settings.MaxEvents) {
 		if settings.OnFull != driver.DropOldest {
-			return driver.ErrFull
+			return false
 		}
 		l.trimLocked(l.first + 1)
 	}
 	if l.next-l.first == uint64(len(l.ring)) {
 		l.growLocked()
 	}
+	return true
+}
 
+// pushLocked stores an entry for which there is room, and returns its offset.
+func (l *log) pushLocked(key string, value any, x *extra) uint64 {
 	s := l.slotLocked(l.next)
-	s.key, s.value, s.stored = e.Key, e.Value, l.latest
-	if e.ID != "" || !e.Time.IsZero() || e.Headers != nil || e.Data != nil {
-		s.extra = &extra{id: e.ID, time: e.Time, headers: e.Headers, data: e.Data}
-	}
-	if e.ID != "" {
+	s.key, s.value, s.extra = key, value, x
+	// The slot is seldom in the processor's cache. It is fetched while the clock is read.
+	l.latest.advance()
+	s.stored = l.latest
+	if x != nil && x.id != "" {
 		if l.ids == nil {
 			l.ids = map[string]uint64{}
 		}
-		l.ids[e.ID] = l.next
+		l.ids[x.id] = l.next
 	}
-	e.Offset, e.Duplicate = l.next, false
 	l.next++
-	return nil
+	return l.next - 1
 }
 
 func (l *log) growLocked() {
@@ -129,7 +145,7 @@ func (l *log) refreshLocked() error {
 		l.trimLocked(l.next - limit)
 	}
 	if settings.MaxAge > 0 {
-		for l.first < l.next && time.Since(l.slotLocked(l.first).stored.time()) >= settings.MaxAge {
+		for l.first < l.next && l.slotLocked(l.first).stored.age() >= settings.MaxAge {
 			l.trimLocked(l.first + 1)
 		}
 	}
@@ -160,7 +176,7 @@ func (l *log) wakeLocked() {
 func (l *log) end(err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.ring, l.ids, l.first, l.err = nil, nil, l.next, err
+	l.ring, l.ids, l.slab, l.first, l.err = nil, nil, nil, l.next, err
 	l.wakeLocked()
 }
 

@@ -16,6 +16,7 @@ const maxBatch = 256
 type reader struct {
 	log         *log
 	next, until uint64
+	slots       []slot // copied under the log's lock, and unpacked outside it
 	batch       []driver.Entry
 	wake        chan struct{}
 	listed      bool // in log.waiting; guarded by log.mu
@@ -27,7 +28,7 @@ func (r *reader) Next(ctx context.Context) ([]driver.Entry, error) {
 		if err := r.fill(); err != nil {
 			return nil, err
 		}
-		if len(r.batch) > 0 {
+		if r.unpack(); len(r.batch) > 0 {
 			return r.batch, nil
 		}
 		select {
@@ -52,11 +53,8 @@ func (r *reader) linger() {
 	}
 }
 
-// fill copies what is ready into the batch, or else asks to be woken.
+// fill copies what is ready into r.slots, or else asks to be woken.
 func (r *reader) fill() error {
-	clear(r.batch)
-	r.batch = r.batch[:0]
-
 	l := r.log
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -75,9 +73,18 @@ func (r *reader) fill() error {
 	}
 
 	n := int(min(l.next-r.next, r.until-r.next, maxBatch))
-	r.batch = slices.Grow(r.batch, n)[:n]
+	tail := l.ring[r.next&uint64(len(l.ring)-1):]
+	tail = tail[:min(n, len(tail))]
+	r.slots = append(append(r.slots, tail...), l.ring[:n-len(tail)]...)
+	return nil
+}
+
+// unpack moves r.slots into the batch.
+func (r *reader) unpack() {
+	clear(r.batch)
+	r.batch = slices.Grow(r.batch[:0], len(r.slots))[:len(r.slots)]
 	for i := range r.batch {
-		s, e := l.slotLocked(r.next), &r.batch[i]
+		s, e := &r.slots[i], &r.batch[i]
 		e.Key, e.Value, e.Offset = s.key, s.value, r.next
 		if x := s.extra; x != nil {
 			e.ID, e.Time, e.Headers, e.Data = x.id, x.time, x.headers, x.data
@@ -87,7 +94,8 @@ func (r *reader) fill() error {
 		}
 		r.next++
 	}
-	return nil
+	clear(r.slots)
+	r.slots = r.slots[:0]
 }
 
 func (r *reader) Close() {

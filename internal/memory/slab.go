@@ -1,0 +1,59 @@
+package memory
+
+import (
+	"reflect"
+
+	"github.com/eventbus/eventbus/internal/driver"
+)
+
+// A slab holds values that are neighbours in a log, so that they cost one
+// allocation and are freed about when the log lets go of them.
+type slab[T any] struct {
+	values []T
+	used   int
+}
+
+const slabBytes = 512
+
+func (s *slab[T]) keep(v T) *T {
+	if s.used == len(s.values) {
+		s.values, s.used = make([]T, max(1, slabBytes/max(1, reflect.TypeFor[T]().Size()))), 0
+	}
+	kept := &s.values[s.used]
+	*kept = v
+	s.used++
+	return kept
+}
+
+// TryAppend is [driver.Log.Append] for one value, without the allocations that
+// a call through the interface forces. It reports false, having stored nothing,
+// if the log is another driver's or Append would return an error.
+func TryAppend[T any](to driver.Log, key, id string, v T) (offset uint64, duplicate, ok bool) {
+	l, ok := to.(*log)
+	if !ok {
+		return 0, false, false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.refreshLocked() != nil {
+		return 0, false, false
+	}
+	if offset, found := l.findLocked(id); found {
+		return offset, true, true
+	}
+	if !l.makeRoomLocked() {
+		return 0, false, false
+	}
+
+	s, ok := l.slab.(*slab[T])
+	if !ok {
+		s = new(slab[T])
+		l.slab = s
+	}
+	var x *extra
+	if id != "" {
+		x = &extra{id: id}
+	}
+	l.wakeLocked()
+	return l.pushLocked(key, s.keep(v), x), false, true
+}

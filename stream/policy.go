@@ -1,0 +1,117 @@
+package stream
+
+import (
+	"cmp"
+	"maps"
+	"math/rand/v2"
+	"time"
+
+	"github.com/eventbus/eventbus/internal/driver"
+)
+
+// GroupConfig describes a group to [Stream.Group]. The zero value is ready for use.
+//
+// Attempts, Backoff, MaxBackoff, SessionTimeout and MaxDeadLetters are stored
+// with the group. Left at zero they take the stored value, or the default for
+// a new group. Otherwise they replace it, for this handle and later ones.
+type GroupConfig[T any] struct {
+	// Start is where a new group begins. An existing one keeps its place.
+	Start Start
+
+	// Filter selects the records to handle; the rest are committed unhandled.
+	// It is not stored, so all members must be given the same one. A record
+	// that makes it panic becomes a dead letter.
+	Filter func(Record[T]) bool
+
+	// Attempts is how often a record is tried before it becomes a dead
+	// letter: 5 by default.
+	Attempts int
+
+	// Backoff is the least pause before a retry, 100 ms by default. The pause
+	// doubles with each failure, with jitter, up to MaxBackoff, which is by
+	// default 30 s or Backoff if that is longer.
+	Backoff, MaxBackoff time.Duration
+
+	// SessionTimeout is how long a member may be silent before it loses its
+	// partitions, and how long [Group.Consume] waits for handlers when it
+	// stops: 15 s by default, and at least 10 ms.
+	SessionTimeout time.Duration
+
+	// MaxDeadLetters is how many dead letters the group keeps: 10,000 by
+	// default, 30,000 at most. A partition that needs room for another waits.
+	MaxDeadLetters int
+
+	// Metadata is stored when the group is created, and never changes.
+	Metadata map[string]string
+
+	// MustExist makes Group return [ErrNotFound] rather than create the group.
+	MustExist bool
+}
+
+// GroupSettings are what is stored with a group. See [GroupConfig] for their meaning.
+type GroupSettings struct {
+	Attempts            int
+	Backoff, MaxBackoff time.Duration
+	SessionTimeout      time.Duration
+	MaxDeadLetters      int
+	Metadata            map[string]string
+}
+
+// A policy is the stored form of GroupSettings.
+type policy struct {
+	Attempts       int           `json:"attempts"`
+	Backoff        time.Duration `json:"backoff"`
+	MaxBackoff     time.Duration `json:"max_backoff"`
+	SessionTimeout time.Duration `json:"session_timeout"`
+	MaxDeadLetters int           `json:"max_dead_letters"`
+	Metadata       textMap       `json:"metadata,omitempty"`
+}
+
+var defaultPolicy = policy{
+	Attempts: 5, Backoff: 100 * time.Millisecond, MaxBackoff: 30 * time.Second,
+	SessionTimeout: 15 * time.Second, MaxDeadLetters: 10_000,
+}
+
+const minSessionTimeout = 10 * time.Millisecond
+
+func (p policy) public() GroupSettings {
+	return GroupSettings{p.Attempts, p.Backoff, p.MaxBackoff, p.SessionTimeout, p.MaxDeadLetters, maps.Clone(p.Metadata)}
+}
+
+// pause returns how long to wait after a number of failed attempts.
+func (p policy) pause(failures int) time.Duration {
+	d := p.Backoff
+	for ; failures > 1 && d < p.MaxBackoff; failures-- {
+		d += min(d, p.MaxBackoff-d)
+	}
+	longest := d + min(d/4, p.MaxBackoff-d)
+	shortest := max(p.Backoff, longest-longest/5)
+	return shortest + rand.N(longest-shortest+1)
+}
+
+func (c *GroupConfig[T]) check() error {
+	switch {
+	case c.Attempts < 0:
+		return invalid("Attempts is negative")
+	case c.Backoff < 0 || c.MaxBackoff < 0:
+		return invalid("Backoff or MaxBackoff is negative")
+	case c.MaxBackoff > 0 && c.Backoff > c.MaxBackoff:
+		return invalid("Backoff exceeds MaxBackoff")
+	case c.SessionTimeout != 0 && c.SessionTimeout < minSessionTimeout:
+		return invalid("SessionTimeout is %v, and must be at least %v", c.SessionTimeout, minSessionTimeout)
+	case c.MaxDeadLetters < 0 || c.MaxDeadLetters > maxDeadLetters:
+		return invalid("MaxDeadLetters is %d, and must be from 1 to %d", c.MaxDeadLetters, maxDeadLetters)
+	}
+	return checkMap("metadata", c.Metadata, driver.MaxMetadata)
+}
+
+// over returns p with the values that c sets. A backoff bound that c does not
+// set gives way to one that it does.
+func (c *GroupConfig[T]) over(p policy) policy {
+	p.Attempts = cmp.Or(c.Attempts, p.Attempts)
+	p.MaxBackoff = cmp.Or(c.MaxBackoff, max(p.MaxBackoff, c.Backoff))
+	p.Backoff = cmp.Or(c.Backoff, min(p.Backoff, p.MaxBackoff))
+	p.SessionTimeout = cmp.Or(c.SessionTimeout, p.SessionTimeout)
+	p.MaxDeadLetters = cmp.Or(c.MaxDeadLetters, p.MaxDeadLetters)
+	return p
+}
