@@ -2,10 +2,12 @@ package main_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"os"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -19,6 +21,7 @@ type load struct {
 	streams, subscribers, publishers int
 	deliveriesPerSecond              int
 	duration                         time.Duration
+	stored                           uint64 // events of 30 KB that each partition holds beforehand
 }
 
 type outcome struct {
@@ -31,6 +34,10 @@ type outcome struct {
 func (l load) run(t testing.TB, s instance) (o outcome) {
 	for i := range l.streams {
 		s.createStream(i, `"on_full":"drop-oldest"`)
+		if l.stored > 0 {
+			batch := strings.Repeat(fmt.Sprintf(`{"value":%q}`, strings.Repeat("x", 30_000)), int(l.stored)*partitions)
+			s.expect(http.StatusOK, fmt.Sprintf("POST /v1/streams/s%d/batch?routing=round-robin", i), batch)
+		}
 	}
 	interval := time.Second * time.Duration(l.subscribers/l.streams) / time.Duration(l.deliveriesPerSecond)
 	perStream := int(l.duration/interval) / l.streams
@@ -41,6 +48,7 @@ func (l load) run(t testing.TB, s instance) (o outcome) {
 	start := time.Now()
 	for i := range audits {
 		audits[i] = audit{seen: make([]bool, perStream), latencies: make([]time.Duration, 0, perStream), total: &delivered}
+		copy(audits[i].offsets[:], slices.Repeat([]uint64{l.stored}, partitions))
 		clients.add(func(ctx context.Context) error {
 			f, _, err := s.open(ctx, eventsOf(i%l.streams))
 			if err != nil {
@@ -84,7 +92,7 @@ func (l load) run(t testing.TB, s instance) (o outcome) {
 
 func TestSoakNothingIsLostUnderLoad(t *testing.T) {
 	t.Parallel()
-	l := load{streams: 5, subscribers: 200, publishers: 20, deliveriesPerSecond: 4000, duration: 2 * time.Second}
+	l := load{streams: 5, subscribers: 200, publishers: 20, deliveriesPerSecond: 4000, duration: 2 * time.Second, stored: 1}
 	if soak := os.Getenv("EVENTBUS_SOAK"); soak != "" {
 		l.duration = max(l.duration, must(time.ParseDuration(soak))(t).Round(time.Second))
 	}
@@ -100,6 +108,12 @@ func BenchmarkLoad(b *testing.B) {
 	// server's. So this process, and not the server, collects only when it has to.
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(3 << 30))
+	b.Run("empty", l.measure)
+	l.stored = 25
+	b.Run("stocked", l.measure)
+}
+
+func (l load) measure(b *testing.B) {
 	for b.Loop() {
 		s := serve(b)
 		o := l.run(b, s)
