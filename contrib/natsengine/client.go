@@ -99,7 +99,8 @@ func (c *client) call(ctx context.Context, operation string, request, answer any
 type remote struct {
 	*client
 	namespace
-	life lifetime
+	life   lifetime
+	verify func(context.Context) error // that the catalog still lists it; nil for the catalog itself
 }
 
 // do retries requests of the API until ctx or the stream ends.
@@ -112,14 +113,19 @@ func (r *remote) persist(ctx context.Context, t turns, f attempt) error {
 	ctx, release := r.life.bound(ctx)
 	defer release()
 	err := r.retry(ctx, t, f)
-	// A node that is setting a stream up, or shutting down, denies it for a moment.
-	const denials, interval = 3, 100 * time.Millisecond
-	for n := 1; code(err) == codeNoStream; n++ {
-		if n == denials {
+	// A node denies a stream that it has yet to hear of, or is shutting down.
+	// Unless the catalog agrees, a denial counts only once it has lasted.
+	const lasting = 5 * time.Second
+	for first := time.Now(); code(err) == codeNoStream; err = r.retry(ctx, t, f) {
+		if r.verify != nil {
+			if err := r.verify(ctx); err != nil {
+				return err
+			}
+		}
+		if time.Since(first) >= lasting {
 			return fmt.Errorf("%w: the server has no JetStream stream %s", driver.ErrNotFound, r.stream())
 		}
-		sleep(ctx, interval)
-		err = r.retry(ctx, t, f)
+		sleep(ctx, maxPause)
 	}
 	return err
 }

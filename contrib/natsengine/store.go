@@ -29,7 +29,7 @@ type store struct {
 
 func newStore(c *client, root namespace, replicas int) *store {
 	s := &store{client: c, root: root, replicas: replicas, life: newLifetime(context.Background()), streams: map[string]*storedStream{}}
-	s.catalog = &table{remote{c, root.catalog(), s.life}}
+	s.catalog = &table{remote{client: c, namespace: root.catalog(), life: s.life}}
 	return s
 }
 

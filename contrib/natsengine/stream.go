@@ -23,9 +23,14 @@ type storedStream struct {
 
 func newStoredStream(s *store, l listing) *storedStream {
 	n, life := s.root.child(l.id), newLifetime(s.life.ctx)
-	st := &storedStream{store: s, name: l.name, id: l.id, life: life, table: &table{remote{s.client, n.table(), life}}}
+	st := &storedStream{store: s, name: l.name, id: l.id, life: life}
+	verify := func(ctx context.Context) error {
+		_, err := st.listing(ctx)
+		return err
+	}
+	st.table = &table{remote{s.client, n.table(), life, verify}}
 	for p := range l.settings.Partitions {
-		st.logs = append(st.logs, newLog(s, remote{s.client, n.log(p), life}))
+		st.logs = append(st.logs, newLog(s, remote{s.client, n.log(p), life, verify}))
 	}
 	return st
 }
