@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"sync"
 
 	"github.com/eventbus/eventbus/internal/driver"
@@ -14,7 +15,13 @@ import (
 // Append stores v, as firmly as the engine can, and does not wait for any
 // group. An append that failed for want of an answer may have been stored all
 // the same: give events an ID, and it is safe to repeat.
+//
+// A nil pointer or nil interface is [ErrInvalid], as is a value that makes one
+// of the functions in [Config] panic.
 func (s *Stream[T]) Append(ctx context.Context, v T) (r Receipt, err error) {
+	if s.unmade() {
+		return Receipt{}, errNoStream
+	}
 	if len(s.engine.hooks) > 0 {
 		receipts, err := s.AppendMessages(ctx, Message[T]{Value: v})
 		if err != nil {
@@ -57,6 +64,9 @@ func (s *Stream[T]) appendTo(ctx context.Context, p int, key, id string, v T) (o
 // The batch is not atomic. With an error come the receipts of the first
 // messages, as far as all are confirmed; later ones may have been stored too.
 func (s *Stream[T]) AppendMessages(ctx context.Context, ms ...Message[T]) (receipts []Receipt, err error) {
+	if s.unmade() {
+		return nil, errNoStream
+	}
 	defer annotate(&err, s.name, "append")
 	if err := checkContext(ctx); err != nil {
 		return nil, err
@@ -77,7 +87,11 @@ func (s *Stream[T]) AppendMessages(ctx context.Context, ms ...Message[T]) (recei
 }
 
 // prepare validates v, derives a key and an ID that are missing, and returns the partition.
-func (s *Stream[T]) prepare(v T, key, id *string) (int, error) {
+func (s *Stream[T]) prepare(v T, key, id *string) (_ int, err error) {
+	defer refusePanic(&err)
+	if s.mayBeNil && isNil(v) {
+		return 0, invalid("nil payload")
+	}
 	c := &s.config
 	if c.Validate != nil {
 		if err := c.Validate(v); err != nil {
@@ -94,6 +108,11 @@ func (s *Stream[T]) prepare(v T, key, id *string) (int, error) {
 		return 0, firstError(checkSize("the key", len(*key), driver.MaxKey), checkSize("the ID", len(*id), driver.MaxKey))
 	}
 	return s.route(*key, *id)
+}
+
+func isNil(v any) bool {
+	inside := reflect.ValueOf(v)
+	return v == nil || inside.Kind() == reflect.Pointer && inside.IsNil()
 }
 
 // prepareMessage makes e the entry for m, and returns its partition.

@@ -27,7 +27,8 @@ func (jsonCodec[T]) Unmarshal(data []byte) (v T, err error) {
 }
 
 // encode sets the payload of e.
-func (s *Stream[T]) encode(e *driver.Entry, v T) error {
+func (s *Stream[T]) encode(e *driver.Entry, v T) (err error) {
+	defer refusePanic(&err)
 	if !s.encodes {
 		kept := v // so that v escapes on this path only
 		e.Value = &kept

@@ -51,7 +51,7 @@ type Config[T any] struct {
 	// event is unread. The default is [Reject].
 	OnFull Overflow
 
-	// Metadata is stored when the stream is created, and never changes.
+	// Metadata is stored when the stream is created. That of a later Open is ignored.
 	Metadata map[string]string
 
 	// MustExist makes Open return [ErrNotFound] rather than create the stream.
@@ -71,9 +71,11 @@ const (
 	DropOldest = Overflow(driver.DropOldest)
 )
 
-// String returns "reject", "block" or "drop-oldest".
+// String returns "reject", "block" or "drop-oldest", or "default" for the zero value.
 func (o Overflow) String() string {
 	switch o {
+	case 0:
+		return "default"
 	case Reject:
 		return "reject"
 	case Block:

@@ -30,6 +30,9 @@ var errGoexit = errors.New("the handler called runtime.Goexit")
 // returns [ErrNotFound] if the stream or group is deleted, and [ErrClosed] if
 // the engine is closed.
 func (g *Group[T]) Consume(ctx context.Context, h eventbus.Handler[Record[T]], opts ...MemberOption) (err error) {
+	if g.unmade() {
+		return errNoGroup
+	}
 	defer g.annotate(&err, "consume")
 	seat, err := g.newSeat(opts)
 	switch {
@@ -167,8 +170,8 @@ func (c *consumer[T]) fail(e *driver.Entry, cause error) (retry bool, err error)
 		return false, err
 	}
 	if retry = c.at.fail(&l.session.policy, cause); retry {
-		l.session.log().Warn("a handler failed and will be tried again",
-			"partition", l.partition, "offset", e.Offset, "attempt", c.at.Failures, "error", cause)
+		l.session.log().With("partition", l.partition, "offset", e.Offset, "attempt", c.at.Failures).
+			Warn("a handler failed and will be tried again", failureAttrs(cause)...)
 	} else {
 		if err := l.bury(e, c.at, cause, nil); err != nil {
 			return false, err

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -101,7 +102,7 @@ func (g *group) addLetter(ctx context.Context, p Position, e *driver.Entry, at c
 	if err != nil {
 		return 0, err
 	}
-	item := driver.Item{Data: append(append(data, '\n'), e.Data...), Value: e.Value}
+	item := driver.Item{Data: append(append(data, '\n'), e.Data...), Value: detach(e.Value)}
 
 	return rewrite(ctx, g.store.table, g.id.lettersKey(), func(list driver.Item) (_ driver.Item, err error) {
 		if list.Data, err = letterList(list.Data).with(p, g.policy.MaxDeadLetters); err == nil {
@@ -109,6 +110,18 @@ func (g *group) addLetter(ctx context.Context, p Position, e *driver.Entry, at c
 		}
 		return list, err
 	})
+}
+
+// detach copies a value that is kept in memory, where it shares an allocation
+// with its neighbours. A dead letter would keep them all from being freed.
+func detach(pointer any) any {
+	if pointer == nil {
+		return nil
+	}
+	v := reflect.ValueOf(pointer).Elem()
+	own := reflect.New(v.Type())
+	own.Elem().Set(v)
+	return own.Interface()
 }
 
 // listLetters returns the positions of the group's dead letters, oldest first.
@@ -186,6 +199,9 @@ func (g *Group[T]) loadLetter(ctx context.Context, p Position) (d storedLetter[T
 // DeadLetters yields the group's dead letters, oldest first. An error is the
 // last thing yielded.
 func (g *Group[T]) DeadLetters(ctx context.Context) iter.Seq2[DeadLetter[T], error] {
+	if g.unmade() {
+		return onlyError[DeadLetter[T]](errNoGroup)
+	}
 	return func(yield func(DeadLetter[T], error) bool) {
 		positions, err := g.listLetters(ctx)
 		for i := 0; i < len(positions) && err == nil; i++ {
@@ -205,9 +221,15 @@ func (g *Group[T]) DeadLetters(ctx context.Context) iter.Seq2[DeadLetter[T], err
 // did. A letter that fails again, or does not decode, stays as it was: Redrive
 // goes on to the next, and returns the failures joined.
 //
+// No positions means all of them, so check a list that may be empty. The
+// record's Attempt is one more than the letter's, however often it is redriven.
+//
 // Redrive runs on the caller's goroutine and needs no membership, so it is not
 // ordered against the group's members, or against another Redrive.
 func (g *Group[T]) Redrive(ctx context.Context, h eventbus.Handler[Record[T]], only ...Position) (n int, err error) {
+	if g.unmade() {
+		return 0, errNoGroup
+	}
 	defer g.annotate(&err, "redrive")
 	if h == nil {
 		return 0, invalid("nil handler")
@@ -252,6 +274,9 @@ func (g *Group[T]) Redrive(ctx context.Context, h eventbus.Handler[Record[T]], o
 // Discard deletes the dead letters at the given positions, and returns how
 // many there were. With no positions it deletes nothing.
 func (g *Group[T]) Discard(ctx context.Context, ps ...Position) (_ int, err error) {
+	if g.unmade() {
+		return 0, errNoGroup
+	}
 	defer g.annotate(&err, "discard")
 	positions, err := g.listLetters(ctx)
 	if err != nil {

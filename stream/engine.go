@@ -44,6 +44,9 @@ func Memory(opts ...Option) *Engine { return NewEngine(new(memory.Driver), opts.
 // NewEngine returns an engine that owns d. It serves the engines in this
 // repository: the driver interface is internal, and may change in any release.
 func NewEngine(d driver.Driver, opts ...Option) *Engine {
+	if d == nil {
+		return new(Engine)
+	}
 	e := &Engine{driver: d, traits: d.Traits(), closed: make(chan struct{}), sessions: map[string]*session{}}
 	for _, opt := range opts {
 		if opt != nil {
@@ -56,6 +59,9 @@ func NewEngine(d driver.Driver, opts ...Option) *Engine {
 
 // Streams returns the names of the engine's streams, sorted.
 func (e *Engine) Streams(ctx context.Context) ([]string, error) {
+	if e.unmade() {
+		return nil, errNoEngine
+	}
 	if err := checkContext(ctx); err != nil {
 		return nil, err
 	}
@@ -67,6 +73,9 @@ func (e *Engine) Streams(ctx context.Context) ([]string, error) {
 // Delete removes a stream with its events, groups and dead letters. Its
 // readers and members end with [ErrNotFound].
 func (e *Engine) Delete(ctx context.Context, name string) (err error) {
+	if e.unmade() {
+		return errNoEngine
+	}
 	defer annotate(&err, name, "delete")
 	if err := checkName(ctx, name); err != nil {
 		return err
@@ -78,6 +87,9 @@ func (e *Engine) Delete(ctx context.Context, name string) (err error) {
 // them, and releases the store. From then on calls return [ErrClosed], as do
 // those that were waiting. Close may be repeated.
 func (e *Engine) Close() error {
+	if e.unmade() {
+		return errNoEngine
+	}
 	e.mu.Lock()
 	repeated := e.closing
 	e.closing = true

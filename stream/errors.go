@@ -3,6 +3,7 @@ package stream
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"runtime/debug"
 
 	"github.com/eventbus/eventbus"
@@ -13,10 +14,11 @@ import (
 // the group and the cause.
 var (
 	// ErrClosed means that the engine is closed, or that the member has left.
+	// It is not [eventbus.ErrClosed], which is about a bus.
 	ErrClosed = driver.ErrClosed
 	// ErrInvalid means a bad argument, an event that failed validation, or
-	// data that cannot be encoded or decoded.
-	ErrInvalid = errors.New("invalid")
+	// data that cannot be encoded or decoded. It is the bus's error too.
+	ErrInvalid = eventbus.ErrInvalid
 	// ErrFull means that a partition, or a group's store of dead letters, has no room.
 	ErrFull = driver.ErrFull
 	// ErrTooLarge means that a payload, key, ID, set of headers or metadata exceeds its limit.
@@ -34,7 +36,20 @@ var (
 	ErrGroupActive = errors.New("group has live members")
 )
 
-var errNilContext = invalid("nil context")
+var (
+	errNilContext = invalid("nil context")
+	errNoEngine   = invalid("the engine is nil or has no store")
+	errNoStream   = invalid("the stream is nil or was not made by Open")
+	errNoGroup    = invalid("the group is nil or was not made by Stream.Group")
+	errNoMember   = invalid("the member is nil or was not made by Group.Join")
+)
+
+// A handle is unmade if it is nil or zero, as after an error that was ignored.
+
+func (e *Engine) unmade() bool    { return e == nil || e.driver == nil }
+func (s *Stream[T]) unmade() bool { return s == nil || s.store == nil }
+func (g *Group[T]) unmade() bool  { return g == nil || g.group == nil }
+func (m *Member[T]) unmade() bool { return m == nil || m.group == nil }
 
 func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %w", ErrInvalid, fmt.Errorf(format, args...))
@@ -57,6 +72,11 @@ func annotate(err *error, stream, op string) {
 	}
 }
 
+// onlyError returns a sequence that yields err and ends.
+func onlyError[V any](err error) iter.Seq2[V, error] {
+	return func(yield func(V, error) bool) { yield(*new(V), err) }
+}
+
 // Permanent marks err as a failure that another attempt would not mend: the
 // event becomes a dead letter at once. Permanent(nil) is nil.
 func Permanent(err error) error {
@@ -75,6 +95,24 @@ func isPermanent(err error) bool { return errors.As(err, new(permanentError)) }
 // catch, when deferred, turns a panic into *err.
 func catch(err *error) {
 	if v := recover(); v != nil {
-		*err = &eventbus.PanicError{Value: v, Stack: debug.Stack()}
+		*err = panicked(v)
 	}
+}
+
+// refusePanic, when deferred, turns a panic into an *err that is [ErrInvalid].
+func refusePanic(err *error) {
+	if v := recover(); v != nil {
+		*err = invalid("%w", panicked(v))
+	}
+}
+
+func panicked(v any) error { return &eventbus.PanicError{Value: v, Stack: debug.Stack()} }
+
+// failureAttrs describes a handler's failure to a logger, with the stack of a panic.
+func failureAttrs(cause error) []any {
+	attrs := []any{"error", cause}
+	if p := new(eventbus.PanicError); errors.As(cause, &p) {
+		attrs = append(attrs, "stack", string(p.Stack))
+	}
+	return attrs
 }

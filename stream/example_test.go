@@ -134,12 +134,17 @@ func Example_busToStream() {
 	rides, _ := stream.Open(ctx, engine, "rides", stream.Config[Ride]{MaxEvents: 1})
 
 	completed.Subscribe(func(ctx context.Context, r Ride) error {
+		// The event has happened, even if its publisher's request has been cancelled.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+		defer cancel()
 		_, err := rides.Append(ctx, r)
 		return err
 	})
 
+	request, hangUp := context.WithCancel(ctx)
+	hangUp()
 	for range 2 {
-		report, _ := completed.Publish(ctx, Ride{Driver: "ada"})
+		report, _ := completed.Publish(request, Ride{Driver: "ada"})
 		fmt.Println("stored:", report.Succeeded, "full:", errors.Is(report.Err(), stream.ErrFull))
 	}
 	// Output:
@@ -147,7 +152,7 @@ func Example_busToStream() {
 	// stored: 0 full: true
 }
 
-// relay publishes a record, and fails unless every subscriber took it.
+// relay publishes a record, and fails if a subscriber failed or dropped an event.
 func relay[T any](topic *eventbus.Topic[T]) eventbus.Handler[stream.Record[T]] {
 	return func(ctx context.Context, r stream.Record[T]) error {
 		report, err := topic.Publish(ctx, r.Value)
@@ -158,8 +163,6 @@ func relay[T any](topic *eventbus.Topic[T]) eventbus.Handler[stream.Record[T]] {
 			return report.Err()
 		case report.Dropped > 0:
 			return errors.New("a subscriber's queue was full")
-		case report.Succeeded+report.Queued == 0:
-			return errors.New("no subscriber took the event")
 		}
 		return nil
 	}

@@ -9,9 +9,9 @@ import (
 	"github.com/eventbus/eventbus/internal/driver"
 )
 
-// A Group is a handle to a durable subscription. Its members, in any number of
-// processes, share the stream's partitions. Until it is deleted, the group
-// keeps its place, and the events it has not handled take up room.
+// A Group is a handle to a named place in a stream, which the engine keeps as
+// it keeps the events. Its members, in any number of processes, share the
+// partitions. Until the group is deleted, what it has not handled takes up room.
 type Group[T any] struct {
 	*group
 	stream *Stream[T]
@@ -33,6 +33,9 @@ var errDeleting = fmt.Errorf("%w: the group has been deleted", ErrNotFound)
 // Group creates the named group, or opens it if it exists. A name is any text
 // that is not blank, up to 255 bytes.
 func (s *Stream[T]) Group(ctx context.Context, name string, c GroupConfig[T]) (_ *Group[T], err error) {
+	if s.unmade() {
+		return nil, errNoStream
+	}
 	g := &group{store: s.store, name: name, key: rosterKey(name)}
 	defer g.annotate(&err, "open")
 	if err := firstError(checkName(ctx, name), c.check()); err != nil {
@@ -71,15 +74,28 @@ func (s *Stream[T]) Group(ctx context.Context, name string, c GroupConfig[T]) (_
 }
 
 // Name returns the group's name.
-func (g *Group[T]) Name() string { return g.name }
+func (g *Group[T]) Name() string {
+	if g.unmade() {
+		return ""
+	}
+	return g.name
+}
 
 // Settings returns what was stored with the group when it was opened.
-func (g *Group[T]) Settings() GroupSettings { return g.policy.public() }
+func (g *Group[T]) Settings() GroupSettings {
+	if g.unmade() {
+		return GroupSettings{}
+	}
+	return g.policy.public()
+}
 
 // Seek moves the group, forwards or back, but not past the end of a partition.
 // It returns [ErrGroupActive] if the group has live members; telling whether
 // members in another process are alive can take their session timeout.
 func (g *Group[T]) Seek(ctx context.Context, to Start) (err error) {
+	if g.unmade() {
+		return errNoGroup
+	}
 	defer g.annotate(&err, "seek")
 	if err := checkContext(ctx); err != nil {
 		return err
@@ -101,6 +117,9 @@ func (g *Group[T]) Seek(ctx context.Context, to Start) (err error) {
 // Delete removes the group with its place and its dead letters. Like
 // [Group.Seek], it returns [ErrGroupActive] if the group has live members.
 func (g *Group[T]) Delete(ctx context.Context) (err error) {
+	if g.unmade() {
+		return errNoGroup
+	}
 	defer g.annotate(&err, "delete")
 	if err := checkContext(ctx); err != nil {
 		return err

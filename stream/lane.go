@@ -187,7 +187,7 @@ func (l *lane) bury(e *driver.Entry, at cursor, cause error, onFull func(error))
 			return err
 		})
 		if err == nil {
-			log.Error("an event became a dead letter", "attempts", at.attempt(), "error", cause)
+			log.With("attempts", at.attempt()).Error("an event became a dead letter", failureAttrs(cause)...)
 		}
 		if !errors.Is(err, ErrFull) {
 			return err

@@ -41,6 +41,9 @@ var errLeft = fmt.Errorf("%w: the member has left", ErrClosed)
 
 // Join adds a member to the group. The context bounds this call only.
 func (g *Group[T]) Join(ctx context.Context, opts ...MemberOption) (_ *Member[T], err error) {
+	if g.unmade() {
+		return nil, errNoGroup
+	}
 	defer g.annotate(&err, "join")
 	seat, err := g.newSeat(opts)
 	if err := firstError(checkContext(ctx), err); err != nil {
@@ -55,7 +58,12 @@ func (g *Group[T]) Join(ctx context.Context, opts ...MemberOption) (_ *Member[T]
 }
 
 // ID returns the name that the member has in [GroupStats].
-func (m *Member[T]) ID() string { return m.seat.Member }
+func (m *Member[T]) ID() string {
+	if m.unmade() {
+		return ""
+	}
+	return m.seat.Member
+}
 
 // call keeps the member alive until the function it returns is called.
 func (m *Member[T]) call() (done func()) {
@@ -152,6 +160,9 @@ func (m *Member[T]) feedLocked(partition int) (*feed[T], error) {
 // that has not been polled is [ErrInvalid]. An error for one partition, such as
 // [ErrNotOwner], does not keep the others from being committed.
 func (m *Member[T]) Commit(ctx context.Context, through ...Position) (err error) {
+	if m.unmade() {
+		return errNoMember
+	}
 	defer m.group.annotate(&err, "commit")
 	if err := checkContext(ctx); err != nil {
 		return err
@@ -199,6 +210,9 @@ func (m *Member[T]) commitLocked(p Position) (*lane, error) {
 // dead letter. If the group has no room for one, Fail returns [ErrFull], and
 // the partition carries on by itself once there is.
 func (m *Member[T]) Fail(ctx context.Context, p Position, cause error) (err error) {
+	if m.unmade() {
+		return errNoMember
+	}
 	defer m.group.annotate(&err, "fail")
 	if cause == nil {
 		return invalid("nil cause")
@@ -233,6 +247,9 @@ func (m *Member[T]) Fail(ctx context.Context, p Position, cause error) (err erro
 // and not committed are delivered again. Leave may be repeated; if its context
 // ends first, the member still leaves.
 func (m *Member[T]) Leave(ctx context.Context) (err error) {
+	if m.unmade() {
+		return errNoMember
+	}
 	defer m.group.annotate(&err, "leave")
 	if ctx == nil {
 		return errNilContext

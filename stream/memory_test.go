@@ -6,7 +6,9 @@ import (
 	"strconv"
 	"testing"
 	"time"
+	"weak"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/eventbus/eventbus/stream"
@@ -76,4 +78,32 @@ func TestEventCostsLessThanOneAllocation(t *testing.T) {
 		<-handled
 		i++
 	}))
+}
+
+func TestDeadLetterDoesNotKeepItsNeighboursAlive(t *testing.T) {
+	type blob [1024]byte
+	ctx := t.Context()
+	s := open(t, newMemory(t), stream.Config[*blob]{MaxEvents: 1, OnFull: stream.DropOldest})
+	g := group(t, s, stream.GroupConfig[*blob]{Attempts: 1})
+	m, err := g.Join(ctx)
+	require.NoError(t, err)
+	require.NoError(t, errOf(s.Append(ctx, &blob{7})))
+	require.NoError(t, errOf(m.Poll(ctx, 1)))
+	require.NoError(t, m.Fail(ctx, at(0, 0), errBoom))
+	require.NoError(t, m.Leave(ctx))
+
+	neighbour := new(blob)
+	held := weak.Make(neighbour)
+	require.NoError(t, errOf(s.Append(ctx, neighbour)))
+	for range 1000 {
+		require.NoError(t, errOf(s.Append(ctx, new(blob))))
+	}
+	runtime.GC()
+	require.Nil(t, held.Value())
+	n, err := g.Redrive(ctx, func(_ context.Context, r stream.Record[*blob]) error {
+		assert.Equal(t, &blob{7}, r.Value)
+		return nil
+	})
+	require.NoError(t, err)
+	require.Equal(t, 1, n)
 }

@@ -236,7 +236,7 @@ func (m *model) check(t *rapid.T) {
 		held := max(p.committed, p.first)
 		require.Equal(t, stream.Bounds{First: p.first, Next: p.next()}, stats.Bounds[i])
 		require.Equal(t, stream.GroupPosition{
-			Position: at(i, p.committed), Owner: p.owner, Lag: p.next() - held, Lost: p.lost + held - p.committed, Attempts: p.failures,
+			Position: at(i, p.committed), Owner: p.owner, Lag: p.next() - held, Lost: p.lost + held - p.committed, Failures: p.failures,
 		}, got)
 		require.Equal(t, len(m.members) > 0, got.Owner != "")
 		shares[got.Owner]++

@@ -41,7 +41,7 @@ type GroupConfig[T any] struct {
 	// default, 30,000 at most. A partition that needs room for another waits.
 	MaxDeadLetters int
 
-	// Metadata is stored when the group is created, and never changes.
+	// Metadata is stored when the group is created. That of a later call is ignored.
 	Metadata map[string]string
 
 	// MustExist makes Group return [ErrNotFound] rather than create the group.

@@ -10,6 +10,9 @@ import (
 // carries on after the last record polled, whether or not that is committed,
 // until as many are uncommitted as the partition can hold.
 func (m *Member[T]) Poll(ctx context.Context, limit int) (_ []Record[T], err error) {
+	if m.unmade() {
+		return nil, errNoMember
+	}
 	defer m.group.annotate(&err, "poll")
 	if limit < 1 {
 		return nil, invalid("the limit is %d, and must be at least 1", limit)

@@ -27,7 +27,7 @@ func Oldest() Start { return Start{} }
 func Newest() Start { return Start{newest: true} }
 
 // Since starts at the first event that was stored at or after t. It goes by
-// the store's clock, not by [Message.Time].
+// the store's clock, not by [Message.Time]. With no such event it is [Newest].
 func Since(t time.Time) Start { return Start{since: t} }
 
 // From starts at the given positions, and at the oldest event of any other
@@ -94,6 +94,9 @@ func (s *store) selectPartitions(chosen []int) ([]int, error) {
 // Positions returns where from lies at this moment, for each partition in
 // order. Give them to [From] to begin later at the same place.
 func (s *Stream[T]) Positions(ctx context.Context, from Start) (_ []Position, err error) {
+	if s.unmade() {
+		return nil, errNoStream
+	}
 	defer annotate(&err, s.name, "find positions")
 	if err := checkContext(ctx); err != nil {
 		return nil, err
@@ -134,6 +137,9 @@ func Only(partitions ...int) ReadOption {
 // [ErrInvalid]; the loop may go on. Any other error is the last thing yielded,
 // as is the context's when that ends.
 func (s *Stream[T]) Read(ctx context.Context, from Start, opts ...ReadOption) iter.Seq2[Record[T], error] {
+	if s.unmade() {
+		return onlyError[Record[T]](errNoStream)
+	}
 	return func(yield func(Record[T], error) bool) {
 		err := s.scan(ctx, from, opts, func(p int, e *driver.Entry, lost uint64) bool {
 			r := Record[T]{Lost: lost}

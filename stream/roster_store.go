@@ -11,12 +11,16 @@ import (
 	"github.com/eventbus/eventbus/internal/driver"
 )
 
-// A rosterMemo keeps the last roster that a group's handle read or wrote. Every
-// member reads the roster at each change, and decoding is most of that work.
+// A rosterMemo keeps the last rosters that a group's handle has read or written.
+// Every member reads the roster at each change, and decoding is most of that work.
 type rosterMemo struct {
 	mu     sync.Mutex
-	data   []byte
-	roster roster
+	recent [4]decodedRoster // newest first; a slow reader may be a few changes behind
+}
+
+type decodedRoster struct {
+	data []byte
+	roster
 }
 
 // clone copies the parts of r that are changed in place.
@@ -25,37 +29,42 @@ func (r roster) clone() roster {
 	return r
 }
 
-// decode may keep data. An absent roster is the zero one.
-func (m *rosterMemo) decode(key string, data []byte) (r roster, err error) {
-	if len(data) == 0 {
+// decode returns the zero roster for an absent item.
+func (m *rosterMemo) decode(key string, item driver.Item) (r roster, err error) {
+	if item.Revision == 0 {
 		return r, nil
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if !bytes.Equal(data, m.data) {
-		if err := parse(key, data, &r); err != nil {
-			return r, err
+	for i := range m.recent {
+		if known := &m.recent[i]; bytes.Equal(known.data, item.Data) {
+			return known.clone(), nil
 		}
-		m.data, m.roster = data, r
 	}
-	return m.roster.clone(), nil
+	if err = parse(key, item.Data, &r); err == nil {
+		m.addLocked(item.Data, r)
+	}
+	return r, err
 }
 
-func (m *rosterMemo) encode(r roster) ([]byte, error) {
-	data, err := json.Marshal(r)
-	if err == nil {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.data, m.roster = data, r.clone()
-	}
-	return data, err
+func (m *rosterMemo) add(data []byte, r roster) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.addLocked(data, r)
+}
+
+func (m *rosterMemo) addLocked(data []byte, r roster) {
+	copy(m.recent[1:], m.recent[:])
+	m.recent[0] = decodedRoster{data, r.clone()}
 }
 
 // change applies f, which must be idempotent, to the roster, and rebalances it.
 // If f returns errUnchanged, nothing is written.
 func (g *group) change(ctx context.Context, f func(*roster) error) (r roster, revision uint64, err error) {
+	var written []byte
 	revision, err = rewrite(ctx, g.store.table, g.key, func(item driver.Item) (_ driver.Item, err error) {
-		if r, err = g.memo.decode(g.key, item.Data); err != nil {
+		written = nil
+		if r, err = g.memo.decode(g.key, item); err != nil {
 			return item, err
 		}
 		if r.ID != g.id || r.Deleting {
@@ -63,13 +72,17 @@ func (g *group) change(ctx context.Context, f func(*roster) error) (r roster, re
 		}
 		if err = f(&r); err == nil {
 			r.rebalance()
-			item.Data, err = g.memo.encode(r)
+			written, err = json.Marshal(r)
+			item.Data = written
 		}
 		if errors.Is(err, errUnchanged) {
 			err = nil
 		}
 		return item, err
 	})
+	if err == nil && written != nil {
+		g.memo.add(written, r)
+	}
 	return r, revision, err
 }
 

@@ -25,6 +25,9 @@ func RoundRobin() func(key string, partitions int) int {
 // WithRouter returns a handle to the same stream that has router as its
 // [Config.Router]. It is cheap enough to call for each append.
 func (s *Stream[T]) WithRouter(router func(key string, partitions int) int) *Stream[T] {
+	if s.unmade() {
+		return s
+	}
 	routed := *s
 	routed.config.Router = router
 	return &routed

@@ -43,14 +43,17 @@ type GroupPosition struct {
 	Lag uint64
 	// Lost counts the events that were ever removed before the group read them.
 	Lost uint64
-	// Attempts counts the failed attempts at the event at Position.
-	Attempts int
+	// Failures counts the failed attempts at the event at Position.
+	Failures int
 	// Blocked means that the partition is waiting for room for a dead letter.
 	Blocked bool
 }
 
 // Stats describes the named stream, whatever its type, and changes nothing.
 func (e *Engine) Stats(ctx context.Context, name string) (_ Stats, err error) {
+	if e.unmade() {
+		return Stats{}, errNoEngine
+	}
 	defer annotate(&err, name, "stats")
 	if err := checkName(ctx, name); err != nil {
 		return Stats{}, err
@@ -64,6 +67,9 @@ func (e *Engine) Stats(ctx context.Context, name string) (_ Stats, err error) {
 
 // Stats describes the stream and its groups.
 func (s *Stream[T]) Stats(ctx context.Context) (_ Stats, err error) {
+	if s.unmade() {
+		return Stats{}, errNoStream
+	}
 	defer annotate(&err, s.name, "stats")
 	if err := checkContext(ctx); err != nil {
 		return Stats{}, err
@@ -127,7 +133,7 @@ func (s *store) groupStats(ctx context.Context, r *roster, bounds []Bounds) (Gro
 			Owner:    members[r.Grants[p].Holder],
 			Lag:      max(bounds[p].Next, held) - held,
 			Lost:     c.Lost + held - c.Next,
-			Attempts: int(c.Failures),
+			Failures: int(c.Failures),
 			Blocked:  c.Blocked,
 		}
 		return err

@@ -50,8 +50,9 @@ type Record[T any] struct {
 // A Stream is a handle to a partitioned log of T.
 type Stream[T any] struct {
 	*store
-	config  Config[T]
-	encodes bool
+	config   Config[T]
+	encodes  bool
+	mayBeNil bool // T is a pointer or an interface
 }
 
 // A store is the part of a [Stream] that does not depend on its type.
@@ -73,21 +74,27 @@ type partition struct {
 // Open creates the named stream, or opens it if it exists. A name is any text
 // that is not blank, up to 255 bytes.
 //
-// An engine that encodes returns [ErrInvalid] if T has no Codec and would not
-// survive JSON. Lowering MaxEvents below the number of unread events in a
-// partition is [ErrFull], unless OnFull is [DropOldest].
+// Without a Codec, an engine that encodes returns [ErrInvalid] if T is an
+// interface, or is or contains something that JSON cannot restore at all, such
+// as a struct with no exported field. Unexported fields beside exported ones
+// pass, and are lost. T is not compared with the types of earlier openers.
+//
+// Lowering MaxEvents below the number of unread events in a partition is
+// [ErrFull], unless OnFull is [DropOldest].
 func Open[T any](ctx context.Context, e *Engine, name string, c Config[T]) (_ *Stream[T], err error) {
 	defer annotate(&err, name, "open")
-	if e == nil {
-		return nil, invalid("nil engine")
+	if e.unmade() {
+		return nil, errNoEngine
 	}
 	if err := firstError(checkName(ctx, name), c.check()); err != nil {
 		return nil, err
 	}
+	t := reflect.TypeFor[T]()
 	s := &Stream[T]{config: c, encodes: c.Codec != nil || !e.traits.Local}
+	s.mayBeNil = t.Kind() == reflect.Pointer || t.Kind() == reflect.Interface
 	if c.Codec == nil {
 		s.config.Codec = jsonCodec[T]{}
-		if err := checkJSON(reflect.TypeFor[T]()); err != nil && s.encodes {
+		if err := checkJSON(t); err != nil && s.encodes {
 			return nil, err
 		}
 	}
@@ -143,10 +150,20 @@ func (s *store) configure(ctx context.Context, want driver.Settings) error {
 }
 
 // Name returns the stream's name.
-func (s *Stream[T]) Name() string { return s.name }
+func (s *Stream[T]) Name() string {
+	if s.unmade() {
+		return ""
+	}
+	return s.name
+}
 
 // Settings returns what was stored with the stream when [Open] returned.
-func (s *Stream[T]) Settings() Settings { return publicSettings(s.settings) }
+func (s *Stream[T]) Settings() Settings {
+	if s.unmade() {
+		return Settings{}
+	}
+	return publicSettings(s.settings)
+}
 
 func (s *store) checkPartition(p int) error {
 	if p < 0 || p >= len(s.partitions) {

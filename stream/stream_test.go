@@ -37,63 +37,6 @@ func TestByKeyAgreesWithKafka(t *testing.T) {
 
 func errOf[T any](_ T, err error) error { return err }
 
-func TestMisuseIsErrInvalid(t *testing.T) {
-	ctx, e := t.Context(), newMemory(t)
-	s := open(t, e, config{})
-	g := group(t, s, groupConfig{})
-	m := join(t, g)
-	var noContext context.Context
-	read := func(ctx context.Context, from stream.Start, opts ...stream.ReadOption) error {
-		for _, err := range s.Read(ctx, from, opts...) {
-			return err
-		}
-		return nil
-	}
-	errs := []error{
-		errOf(stream.Open(ctx, nil, "s", config{})),
-		errOf(stream.Open(noContext, e, "s", config{})),
-		errOf(e.Streams(noContext)),
-		errOf(e.Stats(ctx, "")),
-		e.Delete(ctx, ""),
-		errOf(s.Append(noContext, 0)),
-		errOf(s.AppendMessages(noContext)),
-		errOf(s.AppendMessages(ctx, stream.Message[int]{Time: time.Date(10000, 1, 1, 0, 0, 0, 0, time.UTC)})),
-		errOf(s.Stats(noContext)),
-		errOf(s.Positions(ctx, stream.From(at(1, 0)))),
-		read(noContext, stream.Oldest()),
-		read(ctx, stream.From(at(-1, 0))),
-		read(ctx, stream.From(at(0, 0), at(0, 1))),
-		read(ctx, stream.From(at(0, math.MaxUint64))),
-		read(ctx, stream.Oldest(), stream.Only()),
-		read(ctx, stream.Oldest(), stream.Only(1)),
-		g.Consume(ctx, nil),
-		g.Consume(noContext, succeed),
-		g.Consume(ctx, succeed, stream.Assign()),
-		errOf(g.Join(noContext)),
-		errOf(g.Redrive(ctx, nil)),
-		errOf(g.Discard(noContext)),
-		g.Seek(noContext, stream.Oldest()),
-		g.Delete(noContext),
-		errOf(m.Poll(ctx, 0)),
-		m.Commit(noContext),
-		m.Fail(ctx, at(0, 0), nil),
-		m.Leave(noContext),
-	}
-	for _, c := range []config{{Partitions: -1}, {Partitions: 1025}, {MaxEvents: -1}, {DedupeWindow: -1}, {OnFull: 9}} {
-		errs = append(errs, errOf(stream.Open(ctx, e, "other", c)))
-	}
-	for _, c := range []groupConfig{
-		{Attempts: -1}, {Backoff: -1}, {Backoff: 2, MaxBackoff: 1}, {SessionTimeout: 30}, {MaxDeadLetters: 30_001},
-		{Start: stream.From(at(0, 1))},
-	} {
-		errs = append(errs, errOf(s.Group(ctx, "other", c)))
-	}
-	for i, err := range errs {
-		assert.ErrorIs(t, err, stream.ErrInvalid, "case %d", i)
-	}
-	require.NoError(t, stream.Permanent(nil))
-}
-
 func openEncoded[T any](t *testing.T) error {
 	e := closeLater(t, stream.NewEngine(faulty.NewLink(new(memory.Driver), 0)))
 	return errOf(stream.Open(t.Context(), e, "s", stream.Config[T]{}))
@@ -419,5 +362,17 @@ func TestLossesDeadLettersAndWaitingPartitionsAreLogged(t *testing.T) {
 			require.Contains(t, log.String(), want)
 		}
 		require.False(t, groupStats(t, s).Positions[0].Blocked, "nothing waits once the member has stopped")
+	})
+}
+
+func TestPanicIsLoggedWithItsStack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log bytes.Buffer
+		s := open(t, newMemory(t, stream.WithLogger(slog.New(slog.NewTextHandler(&log, nil)))), config{})
+		appendTo(t, s, 0, 0)
+		stop := consume(t, group(t, s, groupConfig{Attempts: 2}), func(context.Context, record) error { panic("boom") })
+		time.Sleep(time.Minute)
+		stop()
+		require.Regexp(t, `tried again.* stack=.*TestPanicIsLogged.*\n.*dead letter.* stack=.*TestPanicIsLogged`, log.String())
 	})
 }

@@ -40,7 +40,7 @@ type groupPosition struct {
 	Owner    string `json:"owner,omitempty"`
 	Lag      uint64 `json:"lag"`
 	Lost     uint64 `json:"lost"`
-	Attempts int    `json:"attempts"`
+	Failures int    `json:"failures"`
 	Blocked  bool   `json:"blocked"`
 }
 
@@ -53,7 +53,7 @@ func viewGroup(s stream.GroupStats) groupView {
 		},
 	}
 	for _, p := range s.Positions {
-		v.Positions = append(v.Positions, groupPosition{position(p.Position), p.Owner, p.Lag, p.Lost, p.Attempts, p.Blocked})
+		v.Positions = append(v.Positions, groupPosition{position(p.Position), p.Owner, p.Lag, p.Lost, p.Failures, p.Blocked})
 	}
 	return v
 }

@@ -702,14 +702,14 @@ components:
           items:
             type: object
             description: The offset is the first that the group has not handled.
-            required: [partition, offset, lag, lost, attempts, blocked]
+            required: [partition, offset, lag, lost, failures, blocked]
             properties:
               partition: {$ref: "#/components/schemas/Count"}
               offset: {$ref: "#/components/schemas/Count"}
               owner: {type: string}
               lag: {$ref: "#/components/schemas/Count"}
               lost: {$ref: "#/components/schemas/Count"}
-              attempts: {$ref: "#/components/schemas/Count"}
+              failures: {$ref: "#/components/schemas/Count"}
               blocked: {type: boolean, description: The partition waits for room for a dead letter.}
     DeadLetters:
       type: object

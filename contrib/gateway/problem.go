@@ -97,7 +97,6 @@ var kinds = []struct {
 	{stream.ErrConfigMismatch, conflict},
 	{stream.ErrGroupActive, conflict},
 	{stream.ErrClosed, closing},
-	{eventbus.ErrInvalid, invalidEvent},
 	{eventbus.ErrClosed, closing},
 	{context.DeadlineExceeded, unavailable},
 	{context.Canceled, unavailable},

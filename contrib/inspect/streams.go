@@ -59,7 +59,7 @@ type partitionRow struct {
 	Owner     label  `json:"owner"`
 	Offset    uint64 `json:"offset"`
 	Lag       uint64 `json:"lag"`
-	Attempts  int    `json:"attempts,omitempty"`
+	Failures  int    `json:"failures,omitempty"`
 	Blocked   bool   `json:"blocked,omitempty"`
 }
 
@@ -97,7 +97,7 @@ func (m *groupMark) diagnose(g stream.GroupStats, capacity int, now time.Time) t
 	for i, p := range g.Positions {
 		note(blocked, p.Blocked)
 		note(backedUp, nearlyFull(p.Lag, capacity))
-		note(failing, p.Attempts > 0)
+		note(failing, p.Failures > 0)
 		note(unattended, p.Lag > 0 && p.Owner == "")
 		note(lagging, m.partitions[i].see(p.Offset, p.Lag, now))
 	}
@@ -176,7 +176,7 @@ func describeGroup(streamName string, g stream.GroupStats) *groupRow {
 	}
 	partitions := make([]partitionRow, len(g.Positions))
 	for i, p := range g.Positions {
-		partitions[i] = partitionRow{p.Partition, label(p.Owner), p.Offset, p.Lag, p.Attempts, p.Blocked}
+		partitions[i] = partitionRow{p.Partition, label(p.Owner), p.Offset, p.Lag, p.Failures, p.Blocked}
 	}
 	if len(partitions) > maxPartitions {
 		slices.SortStableFunc(partitions, func(a, b partitionRow) int { return cmp.Compare(b.Lag, a.Lag) })

@@ -140,7 +140,6 @@ var errorTypes = []struct {
 	{eventbus.ErrDepthExceeded, "depth_exceeded"},
 	{eventbus.ErrWouldDeadlock, "would_deadlock"},
 	{stream.ErrClosed, "closed"},
-	{stream.ErrInvalid, "invalid"},
 	{stream.ErrFull, "full"},
 	{stream.ErrTooLarge, "too_large"},
 	{stream.ErrNotFound, "not_found"},

@@ -145,7 +145,7 @@ func (c *company) runBilling(ctx context.Context, billing *stream.Group[Ride]) e
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(c.out, "billing: a worker %s; partitions held: %v\n", change, shares(stats))
+		fmt.Fprintf(c.out, "billing: a worker %s; partitions per worker: %v\n", change, shares(stats))
 	}
 	if _, err := c.await(ctx, "billing", caughtUp); err != nil {
 		return err

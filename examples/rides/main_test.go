@@ -11,9 +11,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func Example() {
 	main()
 	// Output:
-	// billing: a worker starts; partitions held: [6]
-	// billing: a worker joins; partitions held: [3 3]
-	// billing: a worker leaves; partitions held: [6]
+	// billing: a worker starts; partitions per worker: [6]
+	// billing: a worker joins; partitions per worker: [3 3]
+	// billing: a worker leaves; partitions per worker: [6]
 	// billing: 300 charges for 300 rides, 375000 cents
 	// receipts: 299 sent
 	// receipts: ride 137 is a dead letter after 3 attempts: no symbol for EUR

@@ -152,13 +152,22 @@ func (l *log) refreshLocked() error {
 	return l.err
 }
 
+// runLocked returns the slots from one offset up to another, or up to where the ring wraps.
+func (l *log) runLocked(from, until uint64) []slot {
+	run := l.ring[from&uint64(len(l.ring)-1):]
+	return run[:min(until-from, uint64(len(run)))]
+}
+
 func (l *log) trimLocked(before uint64) {
-	for ; l.first < before; l.first++ {
-		s := l.slotLocked(l.first)
-		if s.extra != nil && l.ids[s.extra.id] == l.first {
-			delete(l.ids, s.extra.id)
+	for l.first < before {
+		run := l.runLocked(l.first, before)
+		for i := 0; i < len(run) && len(l.ids) > 0; i++ {
+			if x := run[i].extra; x != nil && l.ids[x.id] == l.first+uint64(i) {
+				delete(l.ids, x.id)
+			}
 		}
-		*s = slot{}
+		clear(run)
+		l.first += uint64(len(run))
 	}
 }
 

@@ -43,8 +43,8 @@ func (r *reader) Next(ctx context.Context) ([]driver.Entry, error) {
 // this reader reads. Otherwise the two pass the log's cache lines back and forth
 // for every few entries, at the writer's expense.
 func (r *reader) linger() {
-	const yields, longest = 64, 30 * time.Microsecond
-	if len(r.batch) < 2 || len(r.batch) > maxBatch/4 {
+	const yields, longest = 256, 100 * time.Microsecond
+	if len(r.batch) < 2 || len(r.batch) > maxBatch/2 {
 		return
 	}
 	began := time.Now()
@@ -72,10 +72,9 @@ func (r *reader) fill() error {
 		return nil
 	}
 
-	n := int(min(l.next-r.next, r.until-r.next, maxBatch))
-	tail := l.ring[r.next&uint64(len(l.ring)-1):]
-	tail = tail[:min(n, len(tail))]
-	r.slots = append(append(r.slots, tail...), l.ring[:n-len(tail)]...)
+	until := min(l.next, r.until, r.next+maxBatch)
+	r.slots = append(r.slots, l.runLocked(r.next, until)...)
+	r.slots = append(r.slots, l.runLocked(r.next+uint64(len(r.slots)), until)...)
 	return nil
 }
 

@@ -171,9 +171,9 @@ const queued = s => s.mode !== "sync";
 const toggle = (spec, key, ...content) =>
   el(spec, {type: "button", "data-unfold": key, "aria-expanded": unfolded.has(key)}, ...content);
 
-const partitionTone = p => p.blocked ? "bad" : p.attempts || (p.lag && !p.owner) ? "warn" : p.owner ? "calm" : "quiet";
+const partitionTone = p => p.blocked ? "bad" : p.failures || (p.lag && !p.owner) ? "warn" : p.owner ? "calm" : "quiet";
 const partitionFacts = p => [
-  `lag ${exact(p.lag)}`, `offset ${exact(p.offset)}`, p.attempts && plural(p.attempts, "failed attempt"), p.blocked && "blocked",
+  `lag ${exact(p.lag)}`, `offset ${exact(p.offset)}`, p.failures && plural(p.failures, "failed attempt"), p.blocked && "blocked",
 ].filter(Boolean).join(" · ");
 
 function partitionCells(g) {
