@@ -10,45 +10,6 @@ import (
 	"github.com/eventbus/eventbus/internal/driver"
 )
 
-// A slot is an entry at rest. The fields that most entries lack are kept
-// apart, since the ring's size decides the cost of collecting garbage.
-type slot struct {
-	key    string
-	value  any
-	stored stamp
-	extra  *extra
-}
-
-// A stamp is a moment, as the time since a recent reading of the wall clock.
-// The monotonic clock alone is much cheaper to read, and it keeps stamps in
-// order and ages right when the wall clock is set.
-type stamp struct {
-	base  *time.Time
-	after time.Duration
-}
-
-func (s stamp) time() time.Time { return s.base.Add(s.after) }
-
-func (s stamp) age() time.Duration { return time.Since(*s.base) - s.after }
-
-// advance moves s to the present.
-func (s *stamp) advance() {
-	if s.base != nil {
-		s.after = time.Since(*s.base)
-	}
-	if s.base == nil || s.after > time.Second {
-		now := time.Now()
-		*s = stamp{base: &now}
-	}
-}
-
-type extra struct {
-	id      string
-	time    time.Time
-	headers map[string]string
-	data    []byte
-}
-
 type log struct {
 	settings *atomic.Pointer[driver.Settings]
 
@@ -96,7 +57,7 @@ func (l *log) findLocked(id string) (offset uint64, found bool) {
 		return 0, false
 	}
 	offset, held := l.ids[id]
-	return offset, held && l.slotLocked(offset).stored.age() < l.settings.Load().DedupeWindow
+	return offset, held && l.slotLocked(offset).age() < l.settings.Load().DedupeWindow
 }
 
 // makeRoomLocked reports whether the log can take one more entry.
@@ -116,15 +77,19 @@ func (l *log) makeRoomLocked() bool {
 // pushLocked stores an entry for which there is room, and returns its offset.
 func (l *log) pushLocked(key string, value any, x *extra) uint64 {
 	s := l.slotLocked(l.next)
-	s.key, s.value, s.extra = key, value, x
-	// The slot is seldom in the processor's cache. It is fetched while the clock is read.
+	s.key, s.value, s.after = key, value, 0
+	// The slot is seldom in the processor's cache. Writing to both its ends
+	// first has it fetched while the clock is read.
 	l.latest.advance()
-	s.stored = l.latest
-	if x != nil && x.id != "" {
+	s.stamp = l.latest
+	if x != nil {
+		x.base, s.extra = s.base, x
+	}
+	if s.id != "" {
 		if l.ids == nil {
 			l.ids = map[string]uint64{}
 		}
-		l.ids[x.id] = l.next
+		l.ids[s.id] = l.next
 	}
 	l.next++
 	return l.next - 1
@@ -145,7 +110,7 @@ func (l *log) refreshLocked() error {
 		l.trimLocked(l.next - limit)
 	}
 	if settings.MaxAge > 0 {
-		for l.first < l.next && l.slotLocked(l.first).stored.age() >= settings.MaxAge {
+		for l.first < l.next && l.slotLocked(l.first).age() >= settings.MaxAge {
 			l.trimLocked(l.first + 1)
 		}
 	}
@@ -162,8 +127,8 @@ func (l *log) trimLocked(before uint64) {
 	for l.first < before {
 		run := l.runLocked(l.first, before)
 		for i := 0; i < len(run) && len(l.ids) > 0; i++ {
-			if x := run[i].extra; x != nil && l.ids[x.id] == l.first+uint64(i) {
-				delete(l.ids, x.id)
+			if id := run[i].id; id != "" && l.ids[id] == l.first+uint64(i) {
+				delete(l.ids, id)
 			}
 		}
 		clear(run)
@@ -201,7 +166,7 @@ func (l *log) OffsetAt(_ context.Context, t time.Time) (uint64, error) {
 	defer l.mu.Unlock()
 	err := l.refreshLocked()
 	i := sort.Search(int(l.next-l.first), func(i int) bool {
-		return !l.slotLocked(l.first + uint64(i)).stored.time().Before(t)
+		return !l.slotLocked(l.first + uint64(i)).stored().Before(t)
 	})
 	return l.first + uint64(i), err
 }

@@ -80,17 +80,11 @@ func (r *reader) fill() error {
 
 // unpack moves r.slots into the batch.
 func (r *reader) unpack() {
-	clear(r.batch)
+	clear(r.batch[min(len(r.slots), len(r.batch)):])
 	r.batch = slices.Grow(r.batch[:0], len(r.slots))[:len(r.slots)]
 	for i := range r.batch {
-		s, e := &r.slots[i], &r.batch[i]
-		e.Key, e.Value, e.Offset = s.key, s.value, r.next
-		if x := s.extra; x != nil {
-			e.ID, e.Time, e.Headers, e.Data = x.id, x.time, x.headers, x.data
-		}
-		if e.Time.IsZero() {
-			e.Time = s.stored.time()
-		}
+		r.slots[i].unpack(&r.batch[i])
+		r.batch[i].Offset = r.next
 		r.next++
 	}
 	clear(r.slots)
