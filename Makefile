@@ -50,8 +50,8 @@ apidiff = GOFLAGS="$$(go env GOFLAGS) -trimpath" $(APIDIFF) -m
 record = $(CURDIR)/api/$$(basename $$(go list -m)).export
 
 api: $(APIDIFF)
-	$(call each,$(LIBRARIES),broken=$$($(apidiff) -incompatible $(record) $$(go list -m) 2>/dev/null) \
-		|| $(apidiff) $(record) $$(go list -m); test -z "$$broken" || { echo "$$broken"; exit 1; })
+	$(call each,$(LIBRARIES),broken=$$($(apidiff) -incompatible $(record) $$(go list -m)); \
+		test -z "$$broken" || { echo "$$broken"; exit 1; })
 
 api-record: $(APIDIFF)
 	$(call each,$(LIBRARIES),$(apidiff) -w $(record) $$(go list -m))
