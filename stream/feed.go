@@ -293,6 +293,10 @@ func (f *feed[T]) bury() error {
 	f.dropLocked(1)
 	m.mu.Unlock()
 	err := f.lane.commit()
+	if err != nil {
+		// If the session has ended, why it did says more than that the commit was cancelled.
+		err = firstError(context.Cause(f.lane.session.life), err)
+	}
 	b.report(err)
 	return err
 }

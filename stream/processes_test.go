@@ -290,6 +290,21 @@ func TestCrashAfterADeadLetterLeavesOnlyOne(t *testing.T) {
 	})
 }
 
+func TestFailThatOutlastsItsSessionIsErrNotOwner(t *testing.T) {
+	twoProcesses(t, config{}, func(t *testing.T, a, _ *process) {
+		appendTo(t, a.stream, 0, 0)
+		m := join(t, a.group)
+		r := poll(t, m)
+		a.link.Set(faulty.Faults{Before: func(_, key string) error {
+			if strings.Contains(key, "letter") {
+				return nil
+			}
+			return errBoom
+		}})
+		require.ErrorIs(t, m.Fail(t.Context(), r.Position, stream.Permanent(errBoom)), stream.ErrNotOwner)
+	})
+}
+
 func TestGroupPastTheEndOfAShortenedLogIsWoundBack(t *testing.T) {
 	twoProcesses(t, config{}, func(t *testing.T, a, b *process) {
 		appendTo(t, a.stream, 0, 0)
