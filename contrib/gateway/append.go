@@ -18,7 +18,7 @@ type receipt struct {
 }
 
 func (c *call) readValue() (json.RawMessage, error) {
-	values, err := c.readValues()
+	values, err := c.readValues(1)
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +60,7 @@ func (c *call) readBatch() ([]message, error) {
 	} else if c.isCloudEvent() {
 		return nil, unsupported.because("a batch of CloudEvents must be %s; send a single one to /events", cloudEventBatchType)
 	}
-	items, err := c.readValues()
+	items, err := c.readValues(c.limits.Batch)
 	if err != nil {
 		return nil, err
 	}
@@ -68,14 +68,12 @@ func (c *call) readBatch() ([]message, error) {
 		return nil, invalidJSON.because("the body is empty, and must be a JSON array or JSON Lines")
 	}
 	if len(items) == 1 && items[0][0] == '[' {
-		array := items[0]
-		items = nil
-		if err := json.Unmarshal(array, &items); err != nil {
+		if items, err = splitArray(items[0], c.limits.Batch); err != nil {
 			return nil, err
 		}
 	}
 	if len(items) > c.limits.Batch {
-		return nil, tooLarge.because("the batch has %d events, and the limit is %d", len(items), c.limits.Batch)
+		return nil, tooLarge.because("the batch has too many events: the limit is %d", c.limits.Batch)
 	}
 	ms := make([]message, len(items))
 	for i, item := range items {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"reflect"
 	"strings"
 	"unicode/utf8"
 
@@ -36,8 +37,8 @@ func (c *call) readBody() ([]byte, error) {
 }
 
 // readValues returns the JSON values in the body, whatever its content type
-// says: curl calls everything a form.
-func (c *call) readValues() ([]json.RawMessage, error) {
+// says: curl calls everything a form. It stops at the first beyond the limit.
+func (c *call) readValues(limit int) ([]json.RawMessage, error) {
 	if c.mediaType() == "multipart/form-data" {
 		return nil, unsupported.because("the body is a multipart form: send the JSON by itself, as curl --data-binary does")
 	}
@@ -45,12 +46,12 @@ func (c *call) readValues() ([]json.RawMessage, error) {
 	if err != nil {
 		return nil, err
 	}
-	return splitJSON(body)
+	return splitJSON(body, limit)
 }
 
 // readOptions decodes a body that may be left out.
 func (c *call) readOptions(into any) error {
-	values, err := c.readValues()
+	values, err := c.readValues(1)
 	if err != nil || len(values) == 0 {
 		return err
 	}
@@ -59,6 +60,9 @@ func (c *call) readOptions(into any) error {
 		return err
 	}
 	if p := decodeStrict(value, into, invalid); p != nil {
+		if strings.HasPrefix(p.Detail, "unknown field") {
+			p.Detail += "; the body takes " + describeFields(reflect.TypeOf(into).Elem())
+		}
 		return p
 	}
 	return nil
@@ -71,7 +75,7 @@ func only(values []json.RawMessage) (json.RawMessage, error) {
 	case 1:
 		return values[0], nil
 	}
-	return nil, invalidJSON.because("the body holds %d JSON values, and must be one; only a stream's /batch takes JSON Lines", len(values))
+	return nil, invalidJSON.because("the body holds several JSON values, and must be one; only a stream's /batch takes JSON Lines")
 }
 
 func (c *call) mediaType() string { return mediaType(c.r.Header.Get("Content-Type")) }
@@ -82,8 +86,9 @@ func mediaType(contentType string) string {
 }
 
 // splitJSON checks a sequence of JSON values, and returns each without its
-// white space and otherwise unchanged.
-func splitJSON(body []byte) ([]json.RawMessage, error) {
+// white space and otherwise unchanged. It stops at the first beyond the limit,
+// since millions of small values take far more memory than their text.
+func splitJSON(body []byte, limit int) ([]json.RawMessage, error) {
 	body, err := toUTF8(body)
 	if err != nil {
 		return nil, err
@@ -93,7 +98,7 @@ func splitJSON(body []byte) ([]json.RawMessage, error) {
 		return []json.RawMessage{compact.Bytes()}, nil
 	}
 	var values []json.RawMessage
-	for d := json.NewDecoder(bytes.NewReader(body)); ; {
+	for d := json.NewDecoder(bytes.NewReader(body)); len(values) <= limit; {
 		var value json.RawMessage
 		var syntax *json.SyntaxError
 		start := d.InputOffset()
@@ -114,6 +119,18 @@ func splitJSON(body []byte) ([]json.RawMessage, error) {
 		}
 		values = append(values, compact.Bytes())
 	}
+	return values, nil
+}
+
+// splitArray returns the items of a JSON array, up to the first beyond the limit.
+func splitArray(array []byte, limit int) (items []json.RawMessage, err error) {
+	d := json.NewDecoder(bytes.NewReader(array))
+	for _, err = d.Token(); err == nil && d.More() && len(items) <= limit; {
+		var item json.RawMessage
+		err = d.Decode(&item)
+		items = append(items, item)
+	}
+	return items, err
 }
 
 // toUTF8 drops a byte-order mark, and converts the UTF-16 that Windows tools write.

@@ -116,7 +116,7 @@ func (e *cloudEvent) setData(data []byte) error {
 		return nil
 	}
 	if declared || mediaType == "" {
-		values, err := splitJSON(data)
+		values, err := splitJSON(data, 1)
 		if err == nil {
 			e.value, err = only(values)
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -27,9 +28,46 @@ func decodeStrict(value []byte, into any, k kind) *problem {
 	if mismatch.Field == "" {
 		return k.because("got %s, want %s", mismatch.Value, describeType(mismatch.Type))
 	}
-	p := k.because("field %q: got %s, want %s", mismatch.Field, mismatch.Value, describeType(mismatch.Type))
-	p.Field = pointer(strings.Split(mismatch.Field, "."))
+	path := locate(value, mismatch)
+	p := k.because("field %q: got %s, want %s", strings.Join(path, "."), mismatch.Value, describeType(mismatch.Type))
+	p.Field = pointer(path)
 	return p
+}
+
+// locate finds the value that did not fit. The error's own path has the names
+// of embedded Go structs, and lacks the indexes of arrays and the keys of maps.
+func locate(value []byte, mismatch *json.UnmarshalTypeError) []string {
+	field := "." + strings.ToLower(mismatch.Field)
+	isField := func(step string) bool { return strings.HasSuffix(field, "."+strings.ToLower(step)) }
+	var named []string
+	for n := range nodes(value) {
+		if n.end == mismatch.Offset && slices.ContainsFunc(n.path, isField) {
+			return slices.Clone(n.path)
+		}
+		// A type that decodes itself gives no offset.
+		if named == nil && len(n.path) > 0 && isField(n.path[len(n.path)-1]) {
+			named = slices.Clone(n.path)
+		}
+	}
+	if named == nil {
+		return strings.Split(mismatch.Field, ".")
+	}
+	return named
+}
+
+// describeFields lists the JSON fields of one of this package's requests.
+func describeFields(t reflect.Type) string {
+	var names []string
+	for _, f := range reflect.VisibleFields(t) {
+		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
+		if f.Type.Kind() == reflect.Slice && f.Type.Elem().Kind() == reflect.Struct {
+			name += ", each with only " + describeFields(f.Type.Elem())
+		}
+		if name != "" {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, ", ")
 }
 
 // describeType names a Go type for those who see only its JSON.
@@ -57,17 +95,6 @@ func describeType(t reflect.Type) string {
 		return "a string"
 	}
 	return t.String()
-}
-
-var pointerEscaper = strings.NewReplacer("~", "~0", "/", "~1")
-
-// pointer returns the JSON Pointer for a path.
-func pointer(path []string) string {
-	var b strings.Builder
-	for _, step := range path {
-		b.WriteString("/" + pointerEscaper.Replace(step))
-	}
-	return b.String()
 }
 
 // misfit returns the error to which the decoder adds the field's name.

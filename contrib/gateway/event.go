@@ -1,7 +1,9 @@
 package gateway
 
 import (
+	"bytes"
 	"encoding/json"
+	"slices"
 	"sync"
 	"time"
 	"unicode/utf8"
@@ -82,11 +84,15 @@ func viewRecord(r record) recordView {
 // A page collects events for one response, up to a number and a size. It
 // takes the first whatever its size.
 type page struct {
-	items        []json.RawMessage
+	items        [][]byte
 	count, bytes int // that there is room for
 }
 
-func newPage(count, bytes int) *page { return &page{[]json.RawMessage{}, count, bytes} }
+// array joins the items itself, since encoding/json would refuse one whose
+// value is nested as deeply as a value may be.
+func (p *page) array() []byte {
+	return slices.Concat([]byte("["), bytes.Join(p.items, []byte(",")), []byte("]"))
+}
 
 func (p *page) add(item []byte) (added bool) {
 	if p.count == 0 || len(p.items) > 0 && len(item) > p.bytes {

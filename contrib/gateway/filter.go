@@ -63,7 +63,7 @@ func compileFilter(s scope, source string, l *Limits) (*filter, error) {
 	if issues.Err() != nil {
 		first := issues.Errors()[0]
 		line, column := max(first.Location.Line(), 1), max(first.Location.Column(), 0)+1
-		p := invalidFilter.because("the filter is wrong at line %d, column %d: %s", line, column, first.Message)
+		p := invalidFilter.because("the filter is wrong at line %d, column %d: %s%s", line, column, first.Message, filterHint(first.Message))
 		p.Line, p.Column = line, column
 		return nil, p
 	}
@@ -80,6 +80,17 @@ func compileFilter(s scope, source string, l *Limits) (*filter, error) {
 		return nil, invalidFilter.because("the filter costs more than the limit of %d, even for an empty event", l.FilterCost)
 	}
 	return f, nil
+}
+
+// filterHint helps those who write a filter as they would in SQL or jq.
+func filterHint(fault string) string {
+	switch {
+	case strings.HasPrefix(fault, "undeclared reference"):
+		return "; a field of the payload is written value.name, and text goes in quotes"
+	case strings.HasPrefix(fault, "Syntax error"):
+		return `; a filter is CEL, such as value.total > 100 && headers.country == "US"`
+	}
+	return ""
 }
 
 type verdict uint8

@@ -61,14 +61,16 @@ func (g *Gateway) follow(c *call) error {
 	return nil
 }
 
-// takeTurn waits until the follower may use the store.
+// takeTurn waits until the follower may use the store. The turn is timed apart
+// from the wait, or in a long queue each would begin just as its time ran out.
 func (f *follower) takeTurn() (_ context.Context, done func(), err error) {
 	turns := f.gateway.turns
-	ctx, cancel := f.gateway.timed(f.call.ctx)
-	if err := turns.take(ctx); err != nil {
-		cancel()
-		return nil, nil, err
+	waiting, stop := f.gateway.timed(f.call.ctx)
+	defer stop()
+	if turns.take(waiting) != nil {
+		return nil, nil, cmp.Or[error](context.Cause(f.call.ctx), overloaded.because("too many followers are waiting for the store"))
 	}
+	ctx, cancel := f.gateway.timed(f.call.ctx)
 	return ctx, func() {
 		turns.release()
 		cancel()
@@ -91,7 +93,7 @@ func (f *follower) locate(from string) (ends []stream.Position, stale bool, err 
 	if err != nil {
 		return nil, false, err
 	}
-	start, stale, err := parseStart(from, f.stream.settings)
+	start, stale, err := parseStart(from, f.stream.epoch, ends)
 	if err != nil {
 		return nil, false, err
 	}

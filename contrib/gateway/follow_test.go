@@ -32,7 +32,7 @@ func TestFollowingStartsWhereItIsAskedTo(t *testing.T) {
 			s.listen(eventsS + "?from=" + since):                   "2",
 			s.listen(eventsS + "?from=" + end):                     "4",
 			s.listen(eventsS + "?from=0:1"):                        "1",
-			s.listen(eventsS + "?from=0:5"):                        "5",
+			s.listen(eventsS + "?from=0:4"):                        "4",
 			s.listen(eventsS+"?from=oldest", "Last-Event-ID: 0:3"): "3",
 		}
 		s.ok("POST "+batchS, lines(4, 6))
@@ -41,6 +41,7 @@ func TestFollowingStartsWhereItIsAskedTo(t *testing.T) {
 		}
 		for query, cause := range map[string]string{
 			"from=yesterday": "cursor such as", "from=1:0": "no partition 1", "partitions=1": "from 0 to 0", "follow=maybe": "true or false",
+			"from=0:7": "next offset is 6",
 		} {
 			s.do("GET "+eventsS+"?"+query, "").refused(400, "invalid", cause)
 		}

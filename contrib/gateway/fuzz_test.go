@@ -93,7 +93,7 @@ func FuzzBody(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
-		values, err := splitJSON(body)
+		values, err := splitJSON(body, len(body))
 		if err != nil {
 			require.True(t, invalidJSON.is(err), err)
 		}

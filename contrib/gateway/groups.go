@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strconv"
@@ -106,7 +107,7 @@ const (
 	maxSessionTimeout = time.Hour
 )
 
-func (r *groupRequest) config(s stream.Settings, l *Limits) (groupConfig, error) {
+func (r *groupRequest) config(epoch string, ends []stream.Position, l *Limits) (groupConfig, error) {
 	c := groupConfig{
 		Attempts: r.Attempts, Backoff: time.Duration(r.Backoff), MaxBackoff: time.Duration(r.MaxBackoff),
 		SessionTimeout: time.Duration(r.SessionTimeout), MaxDeadLetters: r.MaxDeadLetters,
@@ -120,9 +121,9 @@ func (r *groupRequest) config(s stream.Settings, l *Limits) (groupConfig, error)
 	if _, err := compileFilter(streamScope, r.Filter, l); err != nil {
 		return c, err
 	}
-	start, stale, err := parseStart(cmp.Or(r.From, "oldest"), s)
+	start, stale, err := parseStart(cmp.Or(r.From, "oldest"), epoch, ends)
 	if stale {
-		return c, conflict.because("the cursor belongs to another stream, or to an earlier one of this name")
+		return c, conflict.because("the cursor belongs to another stream, to an earlier one of this name, or to events that the store has lost")
 	}
 	c.Start = start
 	return c, err
@@ -160,7 +161,11 @@ func (g *Gateway) ensureGroup(c *call, asked *groupRequest) (status int, err err
 	if err != nil {
 		return 0, err
 	}
-	config, err := asked.config(s.settings, c.limits)
+	ends, err := s.Positions(c.ctx, stream.Newest())
+	if err != nil {
+		return 0, err
+	}
+	config, err := asked.config(s.epoch, ends, c.limits)
 	if err != nil {
 		return 0, err
 	}
@@ -205,7 +210,7 @@ func (c *call) pageFor(limit int) (*page, error) {
 	if limit < 0 {
 		return nil, invalid.because("limit is negative")
 	}
-	return newPage(min(cmp.Or(limit, defaultPage), c.limits.Batch), c.limits.Body), nil
+	return &page{count: min(cmp.Or(limit, defaultPage), c.limits.Batch), bytes: c.limits.Body}, nil
 }
 
 func (c *call) queryCount(name string) (int, error) {
@@ -242,7 +247,7 @@ func (g *Gateway) listDeadLetters(c *call) error {
 			break
 		}
 	}
-	return c.reply(http.StatusOK, map[string]any{"dead_letters": page.items, "more": more})
+	return c.replyEncoded(http.StatusOK, fmt.Appendf(nil, `{"dead_letters":%s,"more":%t}`, page.array(), more))
 }
 
 func (g *Gateway) discardDeadLetter(c *call) error {

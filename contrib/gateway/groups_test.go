@@ -99,11 +99,12 @@ func TestMistakesWithGroupsAreRefused(t *testing.T) {
 		}
 		s.do("PUT "+groupG, `{"session_timeout":"1ms"}`).refused(400, "invalid", "session_timeout")
 		s.do("PUT "+groupG, `{"from":"start"}`).refused(400, "invalid", "oldest")
+		s.do("PUT "+groupG, `{"from":"0:1"}`).refused(400, "invalid", "next offset is 0")
 		s.ok("PUT "+groupG, "")
 		s.ok("PUT "+streamS+"/groups/h", "")
 		s.do("POST "+groupG+"/members", `{"partitions":[1]}`).refused(400, "invalid", "partition 1")
 		m := s.join("")
-		s.do("POST "+groupG+"/members", `{"partitions":[0]}`).refused(409, "conflict", "static")
+		s.do("POST "+groupG+"/members", `{"partitions":[0]}`).refused(409, "conflict", "name their partitions")
 		s.do("POST "+streamS+"/groups/h/members/"+m.id+"/commit", "").refused(404, "unknown-member", m.id)
 		s.do("POST "+m.path+"/commit", `{"positions":[{"partition":0}]}`).refused(400, "invalid", "both")
 		s.do("POST "+m.path+"/fail", "").refused(400, "invalid", "both")

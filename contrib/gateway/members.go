@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"sync"
@@ -48,6 +49,9 @@ func (g *Gateway) join(c *call) error {
 	}
 	m, err := g.members.add(func() (*member, error) {
 		joined, err := group.Join(c.ctx, opts...)
+		if errors.Is(err, stream.ErrConfigMismatch) {
+			return nil, conflict.because("either all of a group's members name their partitions, or none does")
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -132,7 +136,7 @@ func (g *Gateway) poll(c *call) error {
 				break
 			}
 		}
-		return c.reply(http.StatusOK, map[string]any{"events": page.items})
+		return c.replyEncoded(http.StatusOK, fmt.Appendf(nil, `{"events":%s}`, page.array()))
 	})
 }
 
@@ -164,6 +168,23 @@ func (m *member) drop(settled func(record) bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.unsettled = slices.DeleteFunc(m.unsettled, settled)
+}
+
+// dropStale is for a position that the engine says is not polled. If it is
+// offered here even so, as after a commit that was taken but not saved, the
+// client could never get past it.
+func (m *member) dropStale(at stream.Position) {
+	if slices.ContainsFunc(m.keep(nil), func(r record) bool { return r.Position == at }) {
+		m.dropThrough(at)
+	}
+}
+
+func (m *member) dropThrough(at stream.Position) {
+	m.drop(func(r record) bool { return r.Partition == at.Partition && r.Offset <= at.Offset })
+}
+
+func (m *member) dropPartition(p int) {
+	m.drop(func(r record) bool { return r.Partition == p })
 }
 
 // askedPosition tells a missing number from zero.
@@ -219,10 +240,14 @@ func (m *member) commit(ctx context.Context, through []stream.Position) error {
 		if err != nil && len(through) > 1 {
 			outcome = m.Commit(ctx, at) // the error may have been another's
 		}
-		lost := errors.Is(outcome, stream.ErrNotOwner)
-		m.drop(func(r record) bool {
-			return r.Partition == at.Partition && (lost || outcome == nil && r.Offset <= at.Offset)
-		})
+		switch {
+		case outcome == nil:
+			m.dropThrough(at)
+		case errors.Is(outcome, stream.ErrNotOwner):
+			m.dropPartition(at.Partition)
+		case errors.Is(outcome, stream.ErrInvalid):
+			m.dropStale(at)
+		}
 	}
 	return err
 }
@@ -248,8 +273,10 @@ func (g *Gateway) fail(c *call) error {
 		ctx, cancel := g.settling(c)
 		defer cancel()
 		err := m.Fail(ctx, at, cause)
-		if !errors.Is(err, stream.ErrInvalid) {
-			m.drop(func(r record) bool { return r.Partition == at.Partition })
+		if errors.Is(err, stream.ErrInvalid) {
+			m.dropStale(at)
+		} else {
+			m.dropPartition(at.Partition)
 		}
 		if err != nil {
 			return err

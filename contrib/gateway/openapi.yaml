@@ -500,7 +500,7 @@ components:
 
         - ready (Cursor): the subscription stands.
         - gap (Gap): events were removed before they could be sent.
-        - reset (Cursor): the cursor was of an earlier stream of this name, so this one is read from its start.
+        - reset (Cursor): the cursor was of an earlier stream of this name, or of events that the store has lost, so the stream is read from its start.
         - cursor (Cursor): the filter has passed over events.
         - end (End): the response ends. A request that is refused for load or shutdown gets only this.
       content:

@@ -77,11 +77,13 @@ func (o *output) close() {
 }
 
 // reply ends a call with a JSON body.
-func (c *call) reply(status int, body any) error {
+func (c *call) reply(status int, body any) error { return c.replyEncoded(status, encode(body)) }
+
+func (c *call) replyEncoded(status int, body []byte) error {
 	out := c.output()
 	defer out.close()
 	startJSON(c.w, status, "application/json")
-	out.write(append(encode(body), '\n'))
+	out.write(append(body, '\n'))
 	return nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/eventbus/eventbus"
 	"github.com/eventbus/eventbus/stream"
@@ -102,6 +103,20 @@ var kinds = []struct {
 	{context.Canceled, unavailable},
 }
 
+var clientTerms = strings.NewReplacer(
+	"MaxEvents", "max_events", "OnFull", "on_full", "DropOldest", "drop-oldest", "Attempts", "attempts",
+	"MaxBackoff", "max_backoff", "Backoff", "backoff", "MaxDeadLetters", "max_dead_letters",
+	context.DeadlineExceeded.Error(), "the request's time ran out",
+)
+
+// inClientTerms names settings as a request does, where the engine names Go
+// fields. The quoted names of the stream and the group come first, and stay.
+func inClientTerms(err error) string {
+	text := err.Error()
+	cause := strings.LastIndexByte(text, '"') + 1
+	return text[:cause] + clientTerms.Replace(text[cause:])
+}
+
 // explain returns a problem for err, which the caller may add to.
 func (g *Gateway) explain(err error) *problem {
 	var p *problem
@@ -111,7 +126,7 @@ func (g *Gateway) explain(err error) *problem {
 	}
 	for _, k := range kinds {
 		if errors.Is(err, k.err) {
-			return k.because("%v", err)
+			return k.because("%s", inClientTerms(err))
 		}
 	}
 	// Its text may name the store's hosts and files.

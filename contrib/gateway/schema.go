@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
@@ -26,11 +25,8 @@ func (noLoader) Load(string) (any, error) {
 }
 
 func compileSchema(source string) (*jsonschema.Schema, error) {
-	doc, err := jsonschema.UnmarshalJSON(strings.NewReader(source))
+	doc, err := parseDocument([]byte(source))
 	if err != nil {
-		return nil, err
-	}
-	if err := checkNumbers(doc, nil); err != nil {
 		return nil, err
 	}
 	c := jsonschema.NewCompiler()
@@ -51,11 +47,8 @@ func (s *openStream) validate(value []byte) error {
 	if err != nil {
 		return internal.because("the stream's stored schema does not compile: %v", err)
 	}
-	doc, err := jsonschema.UnmarshalJSON(bytes.NewReader(value))
+	doc, err := parseDocument(value)
 	if err != nil {
-		return err
-	}
-	if err := checkNumbers(doc, nil); err != nil {
 		return err
 	}
 	var broken *jsonschema.ValidationError
@@ -99,29 +92,31 @@ func faultsOf(e *jsonschema.ValidationError, faults []fault) []fault {
 	return append(faults, fault{field, e.ErrorKind})
 }
 
-// checkNumbers refuses numbers such as 1e999999. The library compares exactly,
-// so it would spend time and memory on every one of their digits.
-func checkNumbers(v any, path []string) error {
-	switch v := v.(type) {
-	case json.Number:
-		_, exponent, _ := strings.Cut(strings.ToLower(string(v)), "e")
-		if len(v) > 1000 || len(strings.TrimLeft(exponent, "+-0")) > 3 {
-			p := invalidEvent.because("the number %.40s has over 1,000 digits, too many for a schema", v)
-			p.Field = pointer(path)
-			return p
+// parseDocument reads a schema, or a value for one to judge.
+func parseDocument(text []byte) (any, error) {
+	doc, err := jsonschema.UnmarshalJSON(bytes.NewReader(text))
+	if err != nil {
+		return nil, err
+	}
+	for n := range nodes(text) {
+		if p := unfitForSchema(n); p != nil {
+			p.Field = pointer(n.path)
+			return nil, p
 		}
-	case []any:
-		for i, item := range v {
-			if err := checkNumbers(item, append(path, strconv.Itoa(i))); err != nil {
-				return err
-			}
-		}
-	case map[string]any:
-		for name, member := range v {
-			if err := checkNumbers(member, append(path, name)); err != nil {
-				return err
-			}
-		}
+	}
+	return doc, nil
+}
+
+func unfitForSchema(n node) *problem {
+	// The library sees only the last of them, but all would be stored.
+	if n.repeated {
+		return invalidEvent.because("the field %.200s is given twice", pointer(n.path))
+	}
+	// It compares exactly, so it would spend time and memory on every digit of 1e999999.
+	number, _ := n.token.(json.Number)
+	_, exponent, _ := strings.Cut(strings.ToLower(string(number)), "e")
+	if len(number) > 1000 || len(strings.TrimLeft(exponent, "+-0")) > 3 {
+		return invalidEvent.because("the number %.40s has over 1,000 digits, too many for a schema", number)
 	}
 	return nil
 }

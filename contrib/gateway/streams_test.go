@@ -237,12 +237,13 @@ func TestWhatIsNotJSONGetsItsCauseAndPlace(t *testing.T) {
 			{"[1,\u00a02]", "U+00A0", 1, 4},
 			{"\"caf\xe9\"", "0xE9", 1, 5},
 			{"{\x00}\x00", "UTF-16", 1, 2},
-			{"{}\n{}\n{\"a\":}", "invalid character '}'", 3, 6},
+			{"{}\n\n{\"a\":}", "invalid character '}'", 3, 6},
 			{`{"a":[1`, "ends in the middle", 1, 8},
 		} {
 			p := s.do("POST "+eventsS, c.body).refused(400, "invalid-json", c.cause)
 			assert.Equal(t, []int{c.line, c.column}, []int{p.Line, p.Column}, c.body)
 		}
+		s.do("POST "+batchS, "{}\n{}\n{\"a\":}").refused(400, "invalid-json", "line 3, column 6")
 		for body, cause := range map[string]string{
 			`{"value":1} {"total":5}`:         `event 1: unknown field "total"; each event of a batch is {"value"`,
 			`[{"key":"k"}]`:                   "event 0: there is no value",
