@@ -161,7 +161,7 @@ func TestLiveClientsShareOneReaderForEachPartition(t *testing.T) {
 			src.body.Close()
 		}
 		assert.Zero(t, readers())
-		assert.EqualValues(t, 1, s.gateway.Bus().Stats().Topics[0].Published)
+		assert.EqualValues(t, 1, s.ownTopic("gateway.streams").Published)
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/http"
 	"sync"
 
@@ -53,7 +54,7 @@ func New(authorize Authorizer, opts ...Option) (*Gateway, error) {
 		}
 	}
 	var err error
-	if g.hub, err = newHub(g.limits.Backlog); err != nil {
+	if g.hub, err = newHub(maps.Keys(g.topics), g.limits.Backlog); err != nil {
 		return nil, err
 	}
 	g.streams.limit, g.members.limit = g.limits.Streams, g.limits.Members
@@ -98,8 +99,9 @@ func (g *Gateway) Guard(name string, h http.Handler) http.Handler {
 }
 
 // Bus returns the gateway's own bus, on which every live event stream is a
-// subscription, for an inspector or metrics to watch. Do not close it, or
-// publish or subscribe on it.
+// subscription, for an inspector or metrics to watch. It has a topic named after
+// each exposed one, and "gateway.streams" for all streams; they carry only events
+// for which a client is connected. Do not close it, or publish or subscribe on it.
 func (g *Gateway) Bus() *eventbus.Bus { return g.hub.bus }
 
 // Close ends event streams and long polls, makes members leave their groups,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,13 +17,19 @@ import (
 // each client has a queue.
 type hub struct {
 	bus     *eventbus.Bus
-	events  *eventbus.Topic[*event]
-	byFeed  *eventbus.Index[*event, *feed]
+	topics  map[string]*outlet // named as the exposed ones are, for an inspector's sake
+	streams *outlet            // one for all, since a bus never forgets a topic
 	backlog int
 	running sync.WaitGroup
 
 	mu    sync.Mutex
 	feeds map[feedKey]*feed
+}
+
+// An outlet is a topic of the hub's bus.
+type outlet struct {
+	events *eventbus.Topic[*event]
+	byFeed *eventbus.Index[*event, *feed]
 }
 
 type feedKey struct {
@@ -31,6 +38,7 @@ type feedKey struct {
 }
 
 type feed struct {
+	*outlet
 	hub   *hub
 	key   feedKey
 	users int // guarded by hub.mu
@@ -42,14 +50,30 @@ type feed struct {
 	heads []atomic.Uint64
 }
 
-func newHub(backlog int) (*hub, error) {
-	bus := eventbus.New()
-	events, err := eventbus.NewTopic[*event](bus, "gateway.live")
+func newHub(topics iter.Seq[string], backlog int) (_ *hub, err error) {
+	h := &hub{bus: eventbus.New(), topics: map[string]*outlet{}, backlog: backlog, feeds: map[feedKey]*feed{}}
+	for name := range topics {
+		if h.topics[name], err = h.newOutlet(name); err != nil {
+			return nil, err
+		}
+	}
+	h.streams, err = h.newOutlet("gateway.streams")
+	return h, err
+}
+
+func (h *hub) newOutlet(name string) (*outlet, error) {
+	events, err := eventbus.NewTopic[*event](h.bus, name)
 	if err != nil {
 		return nil, err
 	}
-	byFeed := eventbus.NewIndex(events, func(e *event) *feed { return e.feed })
-	return &hub{bus: bus, events: events, byFeed: byFeed, backlog: backlog, feeds: map[feedKey]*feed{}}, nil
+	return &outlet{events, eventbus.NewIndex(events, func(e *event) *feed { return e.feed })}, nil
+}
+
+func (h *hub) outletFor(key feedKey) *outlet {
+	if key.epoch == "" {
+		return h.topics[key.name]
+	}
+	return h.streams
 }
 
 // A source readies a new feed, without waiting for anything. It returns the
@@ -62,7 +86,7 @@ func (h *hub) acquire(key feedKey, start source) (*feed, error) {
 	defer h.mu.Unlock()
 	f := h.feeds[key]
 	if f == nil || f.ctx.Err() != nil {
-		f = &feed{hub: h, key: key}
+		f = &feed{outlet: h.outletFor(key), hub: h, key: key}
 		f.ctx, f.stop = context.WithCancelCause(context.Background())
 		run, err := start(f)
 		if err != nil {
@@ -94,7 +118,7 @@ func (h *hub) wait() { h.running.Wait() }
 
 func (f *feed) publish(e *event) error {
 	e.feed = f
-	_, err := f.hub.events.Publish(context.Background(), e)
+	_, err := f.events.Publish(context.Background(), e)
 	return err
 }
 
@@ -126,7 +150,7 @@ const drainBudget = 256
 func (f *feed) listen(c *call, to audience) (_ *listener, err error) {
 	l := &listener{feed: f, to: to}
 	l.ctx, l.end = context.WithCancelCause(c.ctx)
-	l.sub, err = f.hub.byFeed.Equal(f).Where(l.admit).Subscribe(l.handle,
+	l.sub, err = f.byFeed.Equal(f).Where(l.admit).Subscribe(l.handle,
 		eventbus.Buffered(f.hub.capacity()), eventbus.Named(fmt.Sprintf("%s %s: %s", c.Action, c.Name, c.r.RemoteAddr)))
 	if err != nil {
 		l.end(err)

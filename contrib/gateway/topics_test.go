@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/http"
 	"net/url"
+	"slices"
 	"testing"
 	"testing/synctest"
 
@@ -145,5 +146,24 @@ func TestTheRequestsContextReachesPublishAndAppend(t *testing.T) {
 		s.ok("PUT "+streamS, "")
 		s.ok("POST "+streamS+"/events", "1")
 		assert.Same(t, s.server, <-seen)
+	})
+}
+
+func (s *site) ownTopic(name string) eventbus.TopicStats {
+	topics := s.gateway.Bus().Stats().Topics
+	i := slices.IndexFunc(topics, func(t eventbus.TopicStats) bool { return t.Name == name })
+	require.NotEqual(s.t, -1, i, "the gateway's bus has no topic %q", name)
+	return topics[i]
+}
+
+func TestTheGatewaysBusShowsEachTopicWithItsClients(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		first, second := s.listen("/v1/topics/raw/events"), s.listen("/v1/topics/raw/events")
+		s.ok("POST /v1/topics/raw/events", "1")
+		first.take(1)
+		second.take(1)
+		assert.Equal(t, 2, s.ownTopic("raw").Subscriptions)
+		assert.EqualValues(t, 1, s.ownTopic("raw").Published)
+		assert.Zero(t, s.ownTopic("orders").Subscriptions)
 	})
 }
