@@ -32,13 +32,19 @@ func (l *log) Reader(from, until uint64) driver.Reader {
 
 func (l *log) Bounds(ctx context.Context) (b driver.Bounds, err error) {
 	err = l.do(ctx, func(ctx context.Context) error {
-		i, err := l.info(ctx, infoRequest{})
-		b = driver.Bounds{First: i.State.LastSeq, Next: i.State.LastSeq}
-		if i.State.Msgs > 0 {
-			b.First = i.State.FirstSeq - 1
-		}
+		b, err = l.bounds(ctx)
 		return err
 	})
+	return b, err
+}
+
+// bounds asks the leader, once.
+func (r *remote) bounds(ctx context.Context) (driver.Bounds, error) {
+	i, err := r.info(ctx, infoRequest{})
+	b := driver.Bounds{First: i.State.LastSeq, Next: i.State.LastSeq}
+	if i.State.Msgs > 0 {
+		b.First = i.State.FirstSeq - 1
+	}
 	return b, err
 }
 

@@ -56,21 +56,35 @@ func (r *reader) prepare(ctx context.Context) error {
 		return nil
 	}
 	return r.log.do(ctx, func(ctx context.Context) (err error) {
-		if r.until != driver.NoEnd {
-			// What is left may be trimmed or lost, or a replica may be slow. Only the leader can say.
-			m, err := r.log.find(ctx, query{NextOn: ">", Sequence: r.next + 1})
-			if err != nil {
-				return err
-			}
-			if m.Sequence == 0 || m.Sequence > r.until {
-				return io.EOF
-			}
-		}
-		if r.consumer == nil {
+		if err = r.skipWhatIsGone(ctx); err == nil && r.consumer == nil {
 			r.consumer, err = newConsumer(ctx, r.log, r.next)
 		}
 		return err
 	})
+}
+
+// skipWhatIsGone moves past what the leader no longer holds. Only the leader can
+// say: a consumer may sit on a replica that is slow, or that has yet to expire
+// the same entries, as each does by its own clock.
+func (r *reader) skipWhatIsGone(ctx context.Context) error {
+	if r.until == driver.NoEnd {
+		b, err := r.log.bounds(ctx)
+		if err == nil {
+			r.next = max(r.next, b.First)
+		}
+		return err
+	}
+	m, err := r.log.find(ctx, query{NextOn: ">", Sequence: r.next + 1})
+	if err != nil {
+		return err
+	}
+	if m.Sequence == 0 || m.Sequence > r.until {
+		return io.EOF
+	}
+	if r.consumer == nil { // otherwise what lies before it may be on its way
+		r.next = m.Sequence - 1
+	}
+	return nil
 }
 
 func (r *reader) Close() {
