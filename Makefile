@@ -40,9 +40,8 @@ dist:
 	cd internal/release && go run . $(CURDIR) $(CURDIR)/dist/proxy $(PUBLISHED)
 	cd contrib/eventbusd && go build -trimpath -o $(CURDIR)/dist/ .
 
-# Nothing runs these builds, so they are not optimised, which makes them much quicker.
 portable:
-	$(call each,$(MODULES),for os in windows darwin; do GOOS=$$os go build -gcflags='all=-N -l -dwarf=false' -o /dev/null ./...; done)
+	cd internal/release && for os in windows darwin; do go run ./typecheck $$os $(abspath $(MODULES)) || exit; done
 	GOARCH=386 go test ./...
 
 # api/ holds what each library exports, in apidiff's own format. -trimpath keeps it free of local paths.
