@@ -48,7 +48,7 @@ func (g *Group[T]) Consume(ctx context.Context, h eventbus.Handler[Record[T]], o
 	for ctx.Err() == nil {
 		var s *session
 		err := g.store.persist(ctx, func() (err error) {
-			s, err = g.join(ctx, ctx, seat, work)
+			s, err = g.join(ctx, ctx, seat, work, func() {})
 			return err
 		})
 		if err == nil {

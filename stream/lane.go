@@ -43,6 +43,7 @@ func (l *lane) run() {
 	s := l.session
 	defer s.laneEnded.raise()
 	defer close(l.done)
+	defer s.ended()
 	defer s.running.Add(-1)
 	defer s.store.engine.lanes.CompareAndDelete(l.key, l)
 	defer l.revoke()

@@ -114,7 +114,7 @@ func (m *Member[T]) join(ctx context.Context) (*session, error) {
 		}
 	}
 
-	s, err := m.group.join(ctx, context.Background(), m.seat, m.tend)
+	s, err := m.group.join(ctx, context.Background(), m.seat, m.tend, m.wake)
 	if err != nil {
 		return nil, err
 	}

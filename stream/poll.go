@@ -131,6 +131,13 @@ func (m *Member[T]) changedLocked() <-chan struct{} {
 	return m.changed
 }
 
+// wake makes a Poll look again, so that it does not wait for a lane that has ended.
+func (m *Member[T]) wake() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.wakeLocked()
+}
+
 func (m *Member[T]) wakeLocked() {
 	if m.changed != nil {
 		close(m.changed)

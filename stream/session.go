@@ -46,8 +46,9 @@ func (g *group) newSeat(opts []MemberOption) (s seat, err error) {
 // is evicted. It runs a lane for each partition that it is granted.
 type session struct {
 	*group
-	seat seat
-	work func(*lane) error // returns once the lane's context has ended
+	seat  seat
+	work  func(*lane) error // returns once the lane's context has ended
+	ended func()            // told when running has fallen
 
 	// A session ends in two steps. When open ends, lanes start nothing new.
 	// When life ends, what they are still doing is cancelled.
@@ -66,9 +67,9 @@ type session struct {
 
 // join starts a session that lasts until parent ends, or it is stopped. Ctx
 // bounds only the joining.
-func (g *group) join(ctx, parent context.Context, seat seat, work func(*lane) error) (*session, error) {
+func (g *group) join(ctx, parent context.Context, seat seat, work func(*lane) error, ended func()) (*session, error) {
 	seat.Lease = newToken()
-	s := &session{group: g, seat: seat, work: work, lanes: map[int]*lane{}, laneEnded: newSignal(), done: make(chan struct{})}
+	s := &session{group: g, seat: seat, work: work, ended: ended, lanes: map[int]*lane{}, laneEnded: newSignal(), done: make(chan struct{})}
 	s.open, s.stop = context.WithCancelCause(parent)
 	s.life, s.kill = context.WithCancelCause(context.WithoutCancel(parent))
 	if err := g.store.engine.register(s); err != nil {
