@@ -201,7 +201,7 @@ func limitsGiveClearErrors(e *env) {
 		"ID":      {ID: strings.Repeat("i", 1025)},
 		"headers": {Headers: map[string]string{"h": strings.Repeat("v", 16<<10)}},
 		"entries": {Headers: many},
-		"value":   {Value: strings.Repeat("v", 64<<20+1)},
+		"value":   {Value: strings.Repeat("v", 959<<10+1)},
 	} {
 		_, err := s.AppendMessages(e.ctx, stream.Message[string]{}, m)
 		require.ErrorIs(e, err, stream.ErrTooLarge)
