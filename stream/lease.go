@@ -41,12 +41,11 @@ func (s *session) renew(ctx context.Context) error {
 	}
 }
 
-// keepAlive renews a new lease until the session ends. A session that fails to
-// do so for its timeout ends itself, because by then others may have taken over.
+// keepAlive renews a new lease until the session ends, and ends it if the lease expires.
 func (s *session) keepAlive() {
 	renewed := time.Now()
 	for sleep(s.life, time.Until(renewed.Add(s.beat()))) == nil {
-		ctx, cancel := context.WithDeadline(s.life, renewed.Add(s.seat.Timeout))
+		ctx, cancel := s.untilExpiry(renewed)
 		err := s.store.persist(ctx, func() error {
 			renewed = time.Now()
 			return firstError(ctx.Err(), s.renew(ctx))
@@ -59,6 +58,15 @@ func (s *session) keepAlive() {
 			s.abort(err)
 		}
 	}
+}
+
+// untilExpiry returns a context that ends once others may have taken over from
+// a session last heard of at the given time. On an exclusive store none can.
+func (s *session) untilExpiry(renewed time.Time) (context.Context, context.CancelFunc) {
+	if s.store.engine.traits.Exclusive {
+		return context.WithCancel(s.life)
+	}
+	return context.WithDeadline(s.life, renewed.Add(s.seat.Timeout))
 }
 
 // patrol watches the members that follow this one in the roster, as far as

@@ -182,6 +182,26 @@ func TestRestartOnAnExclusiveStoreWaitsForNoSession(t *testing.T) {
 	})
 }
 
+func TestPauseOnAnExclusiveStoreCancelsNoHandler(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		link := faulty.NewLink(new(memory.Driver), 1)
+		s := open(t, closeLater(t, stream.NewEngine(exclusive{link}, quiet)), config{})
+		appendTo(t, s, 0, 0)
+		var calls atomic.Int32
+		consume(t, group(t, s, groupConfig{}), func(ctx context.Context, _ record) error {
+			if calls.Add(1) == 1 {
+				link.Stall()
+				time.Sleep(2 * timeout)
+				link.Resume()
+			}
+			return ctx.Err()
+		})
+		time.Sleep(4 * timeout)
+		require.EqualValues(t, 1, calls.Load())
+		require.Zero(t, groupStats(t, s).Lag)
+	})
+}
+
 // fullAndHandled leaves a partition of two events that any append will trim.
 func fullAndHandled(t *testing.T, p *process) (appendOne func() error) {
 	appendTo(t, p.stream, 0, 0, 1)
