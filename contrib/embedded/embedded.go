@@ -83,7 +83,10 @@ func Open(dir string, opts ...Option) (*stream.Engine, error) {
 // positions. The streams keep the default prefix.
 func Export(ctx context.Context, dir string, conn *nats.Conn, opts ...natsengine.Option) error {
 	var h *host
-	_, err := os.Stat(filepath.Join(dir, streamsDir)) // A mistyped name must not pass for an empty store.
+	_, err := os.Stat(filepath.Join(dir, streamsDir))
+	if errors.Is(err, os.ErrNotExist) { // A mistyped name must not pass for an empty store.
+		err = fmt.Errorf("%w: no engine has stored anything there", stream.ErrNotFound)
+	}
 	if err == nil {
 		h, err = startHost(dir, config{})
 	}

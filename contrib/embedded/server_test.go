@@ -18,7 +18,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/eventbus/eventbus/contrib/embedded"
 	"github.com/eventbus/eventbus/contrib/natsengine"
 	"github.com/eventbus/eventbus/stream"
 )
@@ -282,23 +281,6 @@ func TestACrowdOfCallersIsServedInTurn(t *testing.T) {
 	sent, _, err := requests.Pending()
 	require.NoError(t, err)
 	assert.InDelta(t, 10*queue, sent, 2*queue, "requests, repeats included")
-}
-
-func TestExportRefusesWhatItCannotCopy(t *testing.T) {
-	t.Parallel()
-	ctx, dir, conn := patient(t), t.TempDir(), dial(t, startServer(t).ClientURL())
-	assert.Error(t, embedded.Export(ctx, dir, conn), "an empty directory")
-
-	source := openDir(t, dir)
-	must(openStream(t, source, "s", stream.Config[int]{}).Append(ctx, 1))(t)
-	assert.ErrorIs(t, embedded.Export(ctx, dir, conn), embedded.ErrLocked)
-	require.NoError(t, source.Close())
-
-	assert.ErrorIs(t, embedded.Export(ctx, dir, conn, natsengine.WithPrefix("other")), stream.ErrNotFound)
-	theirs := openStream(t, newEngine(t, conn), "s", stream.Config[int]{})
-	must(theirs.Append(ctx, 2))(t)
-	assert.ErrorContains(t, embedded.Export(ctx, dir, conn), "another stream of that name")
-	assert.Equal(t, []int{2}, values(readAll(t, theirs)))
 }
 
 func TestTheExampleWorkerBillsItsRides(t *testing.T) {

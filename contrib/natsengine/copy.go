@@ -15,9 +15,15 @@ import (
 	"github.com/eventbus/eventbus/internal/natsconfig"
 )
 
-// transferTimeout bounds each step of a transfer. The last includes the
-// target's check of everything that it was sent.
-const transferTimeout = 10 * time.Minute
+const (
+	// transferTimeout bounds each step of a transfer. The last includes the
+	// target's check of everything that it was sent.
+	transferTimeout = 10 * time.Minute
+	// restoreIdle is how long a server waits for a chunk before it gives a restore up.
+	restoreIdle = 5 * time.Second
+)
+
+var errOutOfDate = errors.New("the target holds an earlier copy, which lacks later events; delete it there to copy it anew")
 
 // Copy copies every stream from one server or cluster to another, with its
 // events at their offsets and times, its groups, their positions and their dead
@@ -26,9 +32,11 @@ const transferTimeout = 10 * time.Minute
 //
 // The source is only read. If it is in use, the copy of a group may lag the
 // copy of the events, and then handles some again. A stream appears on the
-// target once all its replicas hold it. After an error, call Copy again: it passes over the
-// streams that it has copied, and does not bring them up to date. It fails at a
-// name that another stream has on the target.
+// target once all its replicas hold it. If Copy is cut short, call it again.
+//
+// Copy never changes a stream that the target has. It passes over an earlier
+// copy, and if that ends before the source does, says so in its error once the
+// other streams are copied. It stops at a name that another stream has there.
 func Copy(ctx context.Context, from, to *nats.Conn, opts ...Option) error {
 	config, err := configure(opts)
 	if err != nil {
@@ -45,12 +53,16 @@ func Copy(ctx context.Context, from, to *nats.Conn, opts ...Option) error {
 	if err != nil {
 		return fmt.Errorf("natsengine: copy: target: %w", err)
 	}
+	var errs []error
 	for _, name := range names {
 		if err := copyStream(ctx, source, target, name); err != nil {
-			return fmt.Errorf("natsengine: copy stream %q: %w", name, err)
+			errs = append(errs, fmt.Errorf("natsengine: copy stream %q: %w", name, err))
+			if !errors.Is(err, errOutOfDate) {
+				break
+			}
 		}
 	}
-	return nil
+	return errors.Join(errs...)
 }
 
 func openSource(ctx context.Context, conn *nats.Conn, prefix string) (*store, []string, error) {
@@ -76,7 +88,8 @@ func copyStream(ctx context.Context, source, target *store, name string) error {
 	}
 	switch existing, err := target.lookUp(ctx, name); {
 	case err == nil && existing.id == l.id:
-		return nil
+		logs := target.parts(l)[1:]
+		return inParallel(logs, func(log jetstream.StreamConfig) error { return checkUpToDate(ctx, source, target, log.Name) })
 	case err == nil:
 		return errors.New("the target has another stream of that name")
 	case !errors.Is(err, driver.ErrNotFound):
@@ -96,6 +109,19 @@ func copyStream(ctx context.Context, source, target *store, name string) error {
 	}
 	l.revision = 0
 	return target.enter(ctx, l)
+}
+
+// checkUpToDate compares where a JetStream stream and its copy end.
+func checkUpToDate(ctx context.Context, source, target *store, name string) error {
+	var original, copied jetstream.StreamInfo
+	err := errors.Join(source.call(ctx, "STREAM.INFO."+name, nil, &original), target.call(ctx, "STREAM.INFO."+name, nil, &copied))
+	switch {
+	case err != nil:
+		return fmt.Errorf("JetStream stream %s: %w", name, err)
+	case copied.State.LastSeq < original.State.LastSeq:
+		return errOutOfDate
+	}
+	return nil
 }
 
 // awaitReplicas waits for the followers of a restored stream, which at first only its leader holds.
@@ -155,11 +181,22 @@ func transfer(ctx context.Context, source, target *store, name string) error {
 			if status := chunk.Header.Get("Status"); status != "" && status != "204" {
 				return fmt.Errorf("the snapshot failed: %s", chunk.Header.Get("Description"))
 			}
-			if err := target.exchange(ctx, &nats.Msg{Subject: restore.Subject, Data: chunk.Data}, nil); err != nil || chunk.Reply == "" {
+			if err := target.sendChunk(ctx, restore.Subject, chunk.Data); err != nil || chunk.Reply == "" {
 				return err
 			}
 			return sendError(chunk.Respond(nil))
 		})
 	}
 	return err
+}
+
+// sendChunk repeats a chunk that nobody heard, as the news of a restore can
+// reach the client before it reaches the client's node. No other is safe to repeat.
+func (s *store) sendChunk(ctx context.Context, subject string, data []byte) error {
+	for start := time.Now(); ; sleep(ctx, maxPause) {
+		err := s.exchange(ctx, &nats.Msg{Subject: subject, Data: data}, nil)
+		if !errors.Is(err, nats.ErrNoResponders) || time.Since(start) >= restoreIdle {
+			return err
+		}
+	}
 }
