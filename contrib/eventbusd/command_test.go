@@ -222,13 +222,14 @@ func TestANATSPasswordComesFromTheEnvironmentAndStaysOutOfTheLog(t *testing.T) {
 	opts := server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: t.TempDir(), Username: "user", Password: "s3cret"}
 	node := must(startNATS(&opts))(t)
 	t.Cleanup(func() { node.Shutdown(); node.WaitForShutdown() })
+	addr := node.Addr()
 	startWith := func(password string, args ...string) *process {
 		cmd := command(t, args...)
-		cmd.Env = append(cmd.Env, fmt.Sprintf("EVENTBUSD_NATS=nats://user:%s@%s", password, node.Addr()))
+		cmd.Env = append(cmd.Env, fmt.Sprintf("EVENTBUSD_NATS=nats://user:%s@%s", password, addr))
 		return start(t, cmd)
 	}
 
-	for password, want := range map[string]string{"n0t-s3cret": "Authorization Violation", "s3cret%zz": "not a list of URLs"} {
+	for password, want := range map[string]string{"n0t-s3cret": "wants valid credentials", "s3cret%zz": "not a list of URLs"} {
 		status, output := startWith(password).wait()
 		assert.NotZero(t, status)
 		assert.Contains(t, output, want)
@@ -242,6 +243,10 @@ func TestANATSPasswordComesFromTheEnvironmentAndStaysOutOfTheLog(t *testing.T) {
 
 	node.Shutdown()
 	assert.NotContains(t, s.await("disconnected from NATS"), "s3cret")
-	s.expect(http.StatusServiceUnavailable, "GET /v1/health", "")
+	assert.Contains(t, s.expect(http.StatusServiceUnavailable, "GET /v1/health", "").body, "the store gave no answer")
 	assert.NotContains(t, s.stop(), "s3cret")
+
+	_, output := startWith("s3cret").wait()
+	assert.Contains(t, output, "check that one is running")
+	assert.NotContains(t, output, "s3cret")
 }

@@ -158,7 +158,10 @@ func (g *Gateway) health(c *call) error {
 		// Any definite answer shows that the store is there.
 		ctx, cancel := context.WithTimeout(c.ctx, healthTimeout)
 		defer cancel()
-		if _, err := openRaw(ctx, g.streams.engine, "health"); err != nil && !errors.Is(err, stream.ErrNotFound) {
+		switch _, err := openRaw(ctx, g.streams.engine, "health"); {
+		case errors.Is(err, context.DeadlineExceeded):
+			return unavailable.because("the store gave no answer in %v", healthTimeout)
+		case err != nil && !errors.Is(err, stream.ErrNotFound):
 			return err
 		}
 	}
