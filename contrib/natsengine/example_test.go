@@ -19,7 +19,7 @@ type Ride struct {
 	Cents  int
 }
 
-// This needs a server, such as "nats-server -js". The program in
+// This needs a server, such as "nats-server -js -a 127.0.0.1". The program in
 // examples/worker is a longer version to run.
 func Example() {
 	conn, err := nats.Connect(cmp.Or(os.Getenv("NATS_URL"), nats.DefaultURL), nats.MaxReconnects(-1))

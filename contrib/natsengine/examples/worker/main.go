@@ -2,7 +2,7 @@
 // rides until it is interrupted. Start several: they share the partitions, and
 // take over from one that is killed.
 //
-//	nats-server -js &
+//	nats-server -js -a 127.0.0.1 &
 //	go run ./examples/worker nats://127.0.0.1:4222
 package main
 
