@@ -88,8 +88,7 @@ func copyStream(ctx context.Context, source, target *store, name string) error {
 	}
 	switch existing, err := target.lookUp(ctx, name); {
 	case err == nil && existing.id == l.id:
-		logs := target.parts(l)[1:]
-		return inParallel(logs, func(log jetstream.StreamConfig) error { return checkUpToDate(ctx, source, target, log.Name) })
+		return checkUpToDate(ctx, source.handle(l), target.handle(existing))
 	case err == nil:
 		return errors.New("the target has another stream of that name")
 	case !errors.Is(err, driver.ErrNotFound):
@@ -111,17 +110,19 @@ func copyStream(ctx context.Context, source, target *store, name string) error {
 	return target.enter(ctx, l)
 }
 
-// checkUpToDate compares where a JetStream stream and its copy end.
-func checkUpToDate(ctx context.Context, source, target *store, name string) error {
-	var original, copied jetstream.StreamInfo
-	err := errors.Join(source.call(ctx, "STREAM.INFO."+name, nil, &original), target.call(ctx, "STREAM.INFO."+name, nil, &copied))
-	switch {
-	case err != nil:
-		return fmt.Errorf("JetStream stream %s: %w", name, err)
-	case copied.State.LastSeq < original.State.LastSeq:
-		return errOutOfDate
-	}
-	return nil
+// checkUpToDate compares where the partitions of a stream and of its copy end.
+func checkUpToDate(ctx context.Context, original, copied *storedStream) error {
+	return inParallel(original.logs, func(l *log) error {
+		want, err := l.Bounds(ctx)
+		if err != nil {
+			return err
+		}
+		got, err := copied.logs[slices.Index(original.logs, l)].Bounds(ctx)
+		if err == nil && got.Next < want.Next {
+			return errOutOfDate
+		}
+		return err
+	})
 }
 
 // awaitReplicas waits for the followers of a restored stream, which at first only its leader holds.
