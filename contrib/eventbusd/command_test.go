@@ -229,7 +229,10 @@ func TestANATSPasswordComesFromTheEnvironmentAndStaysOutOfTheLog(t *testing.T) {
 		return start(t, cmd)
 	}
 
-	for password, want := range map[string]string{"n0t-s3cret": "wants valid credentials", "s3cret%zz": "not a list of URLs"} {
+	for password, want := range map[string]string{
+		"n0t-s3cret": "Authorization Violation: the server wants valid credentials",
+		"s3cret%zz":  "not a list of URLs",
+	} {
 		status, output := startWith(password).wait()
 		assert.NotZero(t, status)
 		assert.Contains(t, output, want)

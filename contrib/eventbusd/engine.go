@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
-	"strings"
 
 	"github.com/nats-io/nats.go"
 
@@ -47,13 +46,12 @@ func connect(c *config) (*nats.Conn, error) {
 		opts = append(opts, nats.UserCredentials(c.natsCreds))
 	}
 	conn, err := nats.Connect(c.nats, opts...)
-	if _, malformed := errors.AsType[*url.Error](err); malformed { // which would quote the password
+	switch _, malformed := errors.AsType[*url.Error](err); {
+	case malformed: // which would quote the password
 		return nil, errors.New("its address is not a list of URLs such as nats://user:password@host:4222; percent-encode the password")
-	}
-	switch {
 	case errors.Is(err, nats.ErrNoServers):
 		return nil, fmt.Errorf("%w: check that one is running at an address in -nats", err)
-	case err != nil && strings.Contains(strings.ToLower(err.Error()), nats.AUTHORIZATION_ERR):
+	case errors.Is(err, nats.ErrAuthorization):
 		return nil, fmt.Errorf("%w: the server wants valid credentials, from -nats-creds or in the -nats address", err)
 	}
 	return conn, err
