@@ -8,7 +8,7 @@ APIDIFF := $(CURDIR)/bin/apidiff-$(APIDIFF_VERSION)
 # Name some to visit only those: make test MODULES=.
 PUBLISHED := . $(patsubst %/go.mod,%,$(wildcard contrib/*/go.mod))
 LIBRARIES := $(filter-out contrib/eventbusd,$(PUBLISHED))
-MODULES := $(PUBLISHED) $(patsubst %/go.mod,%,$(wildcard internal/*/go.mod))
+MODULES := $(PUBLISHED) $(patsubst %/go.mod,%,$(wildcard internal/*/*/go.mod))
 each = @set -e; for m in $(1); do echo "== $$m"; (cd $$m; $(2)); done
 
 .PHONY: test vet lint bench soak serve dist portable api api-record
@@ -23,7 +23,7 @@ lint: $(GOLANGCI)
 	$(call each,$(MODULES),$(GOLANGCI) run --config $(CURDIR)/.golangci.yml ./...)
 
 bench:
-	cd internal/bench && go run . $(ARGS)
+	cd internal/tools/bench && go run . $(ARGS)
 
 # The long forms of the stress and fault tests. SOAK is how long each one runs.
 SOAK ?= 10m
@@ -37,11 +37,11 @@ serve:
 
 dist:
 	rm -rf dist
-	cd internal/release && go run . $(CURDIR) $(CURDIR)/dist/proxy $(PUBLISHED)
+	cd internal/tools/release && go run . $(CURDIR) $(CURDIR)/dist/proxy $(PUBLISHED)
 	cd contrib/eventbusd && go build -trimpath -o $(CURDIR)/dist/ .
 
 portable:
-	cd internal/release && for os in windows darwin; do go run ./typecheck $$os $(abspath $(MODULES)) || exit; done
+	cd internal/tools/release && for os in windows darwin; do go run ./typecheck $$os $(abspath $(MODULES)) || exit; done
 	GOARCH=386 go test ./...
 
 # api/ holds what each library exports, in apidiff's own format. -trimpath keeps it free of local paths.

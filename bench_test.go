@@ -12,7 +12,7 @@ import (
 )
 
 // These benchmarks are for profiling, beside what one would write by hand. The full comparison, with
-// other libraries, is in internal/bench.
+// other libraries, is in internal/tools/bench.
 
 // A tally fills a cache line, so that handlers on different cores do not slow each other.
 type tally struct {

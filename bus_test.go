@@ -14,7 +14,7 @@ import (
 	"github.com/eventbus/eventbus"
 )
 
-// The contract is tested in internal/contract. The tests here pin what the bus costs in memory.
+// The contract is tested in internal/testing/contract. The tests here pin what the bus costs in memory.
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 

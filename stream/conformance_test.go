@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/eventbus/eventbus/internal/driver"
-	"github.com/eventbus/eventbus/internal/faulty"
 	"github.com/eventbus/eventbus/internal/memory"
-	"github.com/eventbus/eventbus/internal/streamtest"
+	"github.com/eventbus/eventbus/internal/testing/faulty"
+	"github.com/eventbus/eventbus/internal/testing/streamtest"
 	"github.com/eventbus/eventbus/stream"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/eventbus/eventbus"
 	"github.com/eventbus/eventbus/internal/driver"
-	"github.com/eventbus/eventbus/internal/faulty"
+	"github.com/eventbus/eventbus/internal/testing/faulty"
 	"github.com/eventbus/eventbus/stream"
 )
 

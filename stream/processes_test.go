@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eventbus/eventbus/internal/driver"
-	"github.com/eventbus/eventbus/internal/faulty"
 	"github.com/eventbus/eventbus/internal/memory"
+	"github.com/eventbus/eventbus/internal/testing/faulty"
 	"github.com/eventbus/eventbus/stream"
 )
 

@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/eventbus/eventbus/internal/faulty"
 	"github.com/eventbus/eventbus/internal/memory"
+	"github.com/eventbus/eventbus/internal/testing/faulty"
 	"github.com/eventbus/eventbus/stream"
 )
 

@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eventbus/eventbus/contrib/natsengine"
-	"github.com/eventbus/eventbus/internal/proctest"
+	"github.com/eventbus/eventbus/internal/testing/proctest"
 	"github.com/eventbus/eventbus/stream"
 )
 

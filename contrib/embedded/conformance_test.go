@@ -11,8 +11,8 @@ import (
 	"github.com/eventbus/eventbus/contrib/natsengine"
 	"github.com/eventbus/eventbus/internal/driver"
 	"github.com/eventbus/eventbus/internal/natsconfig"
-	"github.com/eventbus/eventbus/internal/proctest"
-	"github.com/eventbus/eventbus/internal/streamtest"
+	"github.com/eventbus/eventbus/internal/testing/proctest"
+	"github.com/eventbus/eventbus/internal/testing/streamtest"
 	"github.com/eventbus/eventbus/stream"
 )
 

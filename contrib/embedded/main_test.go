@@ -18,7 +18,7 @@ import (
 
 	"github.com/eventbus/eventbus/contrib/embedded"
 	"github.com/eventbus/eventbus/contrib/natsengine"
-	"github.com/eventbus/eventbus/internal/proctest"
+	"github.com/eventbus/eventbus/internal/testing/proctest"
 	"github.com/eventbus/eventbus/stream"
 )
 

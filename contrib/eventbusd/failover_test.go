@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/eventbus/eventbus/internal/proctest"
+	"github.com/eventbus/eventbus/internal/testing/proctest"
 )
 
 // failOver kills a server under running publishers and subscribers, who then turn to its successor.

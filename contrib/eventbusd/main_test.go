@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/eventbus/eventbus/internal/proctest"
+	"github.com/eventbus/eventbus/internal/testing/proctest"
 )
 
 // patience bounds what should take far less. Only a failing test waits it out.

@@ -1,4 +1,4 @@
-module github.com/eventbus/eventbus/internal/browsertest
+module github.com/eventbus/eventbus/internal/testing/browsertest
 
 go 1.26.0
 
@@ -30,8 +30,8 @@ require (
 )
 
 replace (
-	github.com/eventbus/eventbus => ../..
-	github.com/eventbus/eventbus/contrib/inspect => ../../contrib/inspect
+	github.com/eventbus/eventbus => ../../..
+	github.com/eventbus/eventbus/contrib/inspect => ../../../contrib/inspect
 )
 
-replace github.com/eventbus/eventbus/contrib/gateway => ../../contrib/gateway
+replace github.com/eventbus/eventbus/contrib/gateway => ../../../contrib/gateway

@@ -16,7 +16,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var (
-	repo    = os.DirFS("../..")
+	repo    = os.DirFS("../../..")
 	snippet = regexp.MustCompile("(?ms)^ *```go\n(.*?)^ *```")
 	link    = regexp.MustCompile(`\]\(([^)#:]*)(?:#([^)]*))?\)`)
 	heading = regexp.MustCompile(`(?m)^#+ (.*)$`)

@@ -2,7 +2,7 @@
 // and prints the results as Markdown.
 //
 //	go run .                                # everything
-//	go run . -svg ../../docs/performance.svg
+//	go run . -svg ../../../docs/performance.svg
 //	go run . -case '^Async, 10 subscribers$' -contender 'eventbus|channels' -rounds 9
 //	go run . -case '^Sync, 1 ' -contender eventbus -time 1s -cpuprofile cpu.out
 //

@@ -1,4 +1,4 @@
-module github.com/eventbus/eventbus/internal/bench
+module github.com/eventbus/eventbus/internal/tools/bench
 
 go 1.26.0
 
@@ -49,4 +49,4 @@ require (
 	lukechampine.com/blake3 v1.4.1 // indirect
 )
 
-replace github.com/eventbus/eventbus => ../..
+replace github.com/eventbus/eventbus => ../../..

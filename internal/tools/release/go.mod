@@ -1,4 +1,4 @@
-module github.com/eventbus/eventbus/internal/release
+module github.com/eventbus/eventbus/internal/tools/release
 
 go 1.26.0
 
