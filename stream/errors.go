@@ -8,6 +8,7 @@ import (
 
 	"github.com/eventbus/eventbus"
 	"github.com/eventbus/eventbus/internal/driver"
+	"github.com/eventbus/eventbus/internal/retry"
 )
 
 // Test for these with [errors.Is]. The errors that wrap them name the stream,
@@ -79,18 +80,9 @@ func onlyError[V any](err error) iter.Seq2[V, error] {
 
 // Permanent marks err as a failure that another attempt would not mend: the
 // event becomes a dead letter at once. Permanent(nil) is nil.
-func Permanent(err error) error {
-	if err == nil {
-		return nil
-	}
-	return permanentError{err}
-}
+func Permanent(err error) error { return retry.Permanent(err) }
 
-type permanentError struct{ error }
-
-func (e permanentError) Unwrap() error { return e.error }
-
-func isPermanent(err error) bool { return errors.As(err, new(permanentError)) }
+func isPermanent(err error) bool { return retry.IsPermanent(err) }
 
 // catch, when deferred, turns a panic into *err.
 func catch(err *error) {

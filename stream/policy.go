@@ -3,10 +3,10 @@ package stream
 import (
 	"cmp"
 	"maps"
-	"math/rand/v2"
 	"time"
 
 	"github.com/eventbus/eventbus/internal/driver"
+	"github.com/eventbus/eventbus/internal/retry"
 )
 
 // GroupConfig describes a group to [Stream.Group]. The zero value is ready for use.
@@ -80,13 +80,7 @@ func (p policy) public() GroupSettings {
 
 // pause returns how long to wait after a number of failed attempts.
 func (p policy) pause(failures int) time.Duration {
-	d := p.Backoff
-	for ; failures > 1 && d < p.MaxBackoff; failures-- {
-		d += min(d, p.MaxBackoff-d)
-	}
-	longest := d + min(d/4, p.MaxBackoff-d)
-	shortest := max(p.Backoff, longest-longest/5)
-	return shortest + rand.N(longest-shortest+1)
+	return retry.Pause(failures, p.Backoff, p.MaxBackoff)
 }
 
 func (c *GroupConfig[T]) check() error {
