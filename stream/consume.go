@@ -43,7 +43,7 @@ func (g *Group[T]) Consume(ctx context.Context, h eventbus.Handler[Record[T]], o
 	case h == nil:
 		return invalid("nil handler")
 	}
-	work := func(l *lane) error { return (&consumer[T]{group: g, handler: h, lane: l}).run() }
+	work := func(l *partitionClaim) error { return (&consumer[T]{group: g, handler: h, claim: l}).run() }
 
 	for ctx.Err() == nil {
 		var s *session
@@ -66,11 +66,11 @@ func (g *Group[T]) Consume(ctx context.Context, h eventbus.Handler[Record[T]], o
 	return nil
 }
 
-// A consumer runs a handler on one lane.
+// A consumer runs a handler on one claim.
 type consumer[T any] struct {
 	group   *Group[T]
 	handler eventbus.Handler[Record[T]]
-	lane    *lane
+	claim   *partitionClaim
 
 	at      cursor
 	record  Record[T]
@@ -78,7 +78,7 @@ type consumer[T any] struct {
 }
 
 func (c *consumer[T]) run() (err error) {
-	l := c.lane
+	l := c.claim
 	c.at = l.cursor()
 	r := l.reader()
 	defer r.Close()
@@ -96,7 +96,7 @@ func (c *consumer[T]) run() (err error) {
 		busy.Store(false)
 		timer.Stop()
 		if c.current != nil {
-			// The lane runs the work again, which meets any lasting error.
+			// The claim runs the work again, which meets any lasting error.
 			_, _ = c.fail(c.current, errGoexit)
 		}
 	}()
@@ -126,7 +126,7 @@ func (c *consumer[T]) run() (err error) {
 
 // deliver returns nil once e has been handled, filtered out or buried.
 func (c *consumer[T]) deliver(e *driver.Entry) error {
-	l := c.lane
+	l := c.claim
 	l.reach(&c.at, e)
 	for {
 		if err := sleep(l.ctx, c.at.pause()); err != nil {
@@ -142,7 +142,7 @@ func (c *consumer[T]) deliver(e *driver.Entry) error {
 
 		switch {
 		case unfit != nil:
-			if err := l.bury(e, c.at, unfit, nil); err != nil {
+			if err := l.deadLetter(e, c.at, unfit, nil); err != nil {
 				return err
 			}
 			c.at.skip()
@@ -165,7 +165,7 @@ func (c *consumer[T]) deliver(e *driver.Entry) error {
 
 // fail commits the failure of an attempt at e, or its burial if that was the last.
 func (c *consumer[T]) fail(e *driver.Entry, cause error) (retry bool, err error) {
-	l := c.lane
+	l := c.claim
 	if err := l.session.open.Err(); err != nil {
 		return false, err
 	}
@@ -173,7 +173,7 @@ func (c *consumer[T]) fail(e *driver.Entry, cause error) (retry bool, err error)
 		l.session.log().With("partition", l.partition, "offset", e.Offset, "attempt", c.at.Failures).
 			Warn("a handler failed and will be tried again", failureAttrs(cause)...)
 	} else {
-		if err := l.bury(e, c.at, cause, nil); err != nil {
+		if err := l.deadLetter(e, c.at, cause, nil); err != nil {
 			return false, err
 		}
 		c.at.pass()

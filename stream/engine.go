@@ -19,7 +19,7 @@ type Engine struct {
 	hooks  hookList
 	stops  []func()
 	closed chan struct{}
-	lanes  sync.Map // cursor key → the running *lane that was started last
+	claims sync.Map // cursor key → the running *partitionClaim that was started last
 
 	mu       sync.Mutex
 	sessions map[string]*session // by lease
@@ -129,10 +129,10 @@ func (e *Engine) unregister(s *session) {
 	delete(e.sessions, s.seat.Lease)
 }
 
-// lane returns the lane that this engine runs on a cursor, or nil.
-func (e *Engine) lane(cursorKey string) *lane {
-	found, _ := e.lanes.Load(cursorKey)
-	l, _ := found.(*lane)
+// claim returns the claim that this engine runs on a cursor, or nil.
+func (e *Engine) claim(cursorKey string) *partitionClaim {
+	found, _ := e.claims.Load(cursorKey)
+	l, _ := found.(*partitionClaim)
 	return l
 }
 

@@ -10,13 +10,13 @@ import (
 	"github.com/eventbus/eventbus/internal/driver"
 )
 
-// A feed buffers one lane's records for a [Member], from when they are read
+// A feed buffers one claim's records for a [Member], from when they are read
 // until they are committed.
 type feed[T any] struct {
 	member  *Member[T]
-	lane    *lane
-	wanted  signal // a Poll found too little here
-	settled signal // a record was committed or failed
+	claim   *partitionClaim
+	wanted  wakeup // a Poll found too little here
+	settled wakeup // a record was committed or failed
 
 	// Guarded by member.mu.
 	queue  []pending[T]
@@ -45,9 +45,9 @@ func (b *burial) report(err error) {
 	}
 }
 
-// tend is a Member's work on a lane.
-func (m *Member[T]) tend(l *lane) (err error) {
-	f := &feed[T]{member: m, lane: l, wanted: newSignal(), settled: newSignal(), head: l.cursor()}
+// tend is a Member's work on a claim.
+func (m *Member[T]) tend(l *partitionClaim) (err error) {
+	f := &feed[T]{member: m, claim: l, wanted: newWakeup(), settled: newWakeup(), head: l.cursor()}
 	m.mu.Lock()
 	m.feeds = append(m.feeds, f)
 	m.wakeLocked()
@@ -65,7 +65,7 @@ func (m *Member[T]) tend(l *lane) (err error) {
 	for l.ctx.Err() == nil {
 		select {
 		case <-f.settled:
-			if err := f.bury(); definite(err) {
+			if err := f.deadLetter(); definite(err) {
 				return err
 			}
 		case <-l.ctx.Done():
@@ -76,10 +76,10 @@ func (m *Member[T]) tend(l *lane) (err error) {
 
 // awaitHandOver gives the member time to settle what it has polled.
 func (f *feed[T]) awaitHandOver() error {
-	m, s := f.member, f.lane.session
+	m, s := f.member, f.claim.session
 	revoked := time.Now()
 	for s.open.Err() == nil {
-		if err := f.bury(); err != nil {
+		if err := f.deadLetter(); err != nil {
 			return err
 		}
 		m.mu.Lock()
@@ -103,15 +103,15 @@ func (f *feed[T]) close() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.feeds = slices.DeleteFunc(m.feeds, func(other *feed[T]) bool { return other == f })
-	m.former[f.lane.partition] = f.lane
+	m.former[f.claim.partition] = f.claim
 	if f.burial != nil {
-		f.burial.report(firstError(context.Cause(f.lane.session.open), f.lane.errNotOwner()))
+		f.burial.report(firstError(context.Cause(f.claim.session.open), f.claim.errNotOwner()))
 	}
 }
 
 // fetch reads a batch whenever a Poll wants more.
 func (f *feed[T]) fetch() error {
-	l := f.lane
+	l := f.claim
 	at := l.cursor()
 	r := l.reader()
 	defer r.Close()
@@ -135,7 +135,7 @@ func (f *feed[T]) fetch() error {
 				// The burial may have to wait, and what precedes it need not.
 				f.add(batch, at)
 				batch = batch[:0]
-				if err := l.bury(e, at, unfit, nil); err != nil {
+				if err := l.deadLetter(e, at, unfit, nil); err != nil {
 					return err
 				}
 			}
@@ -167,20 +167,20 @@ func (f *feed[T]) add(batch []pending[T], head cursor) (empty bool) {
 	return len(f.queue) == 0
 }
 
-// dropLocked removes the queue's first n records, and moves the lane to what follows.
+// dropLocked removes the queue's first n records, and moves the claim to what follows.
 func (f *feed[T]) dropLocked(n int) {
 	clear(f.queue[:n])
 	f.queue, f.polled = f.queue[n:], max(0, f.polled-n)
 	if len(f.queue) > 0 {
-		f.lane.set(&f.queue[0].at)
+		f.claim.set(&f.queue[0].at)
 	} else {
-		f.lane.set(&f.head)
+		f.claim.set(&f.head)
 	}
 	f.member.wakeLocked()
 }
 
 // haltedLocked reports whether the feed hands out nothing, whatever it holds.
-func (f *feed[T]) haltedLocked() bool { return f.lane.ctx.Err() != nil || f.burial != nil }
+func (f *feed[T]) haltedLocked() bool { return f.claim.ctx.Err() != nil || f.burial != nil }
 
 // readyLocked returns how many records could be polled now.
 func (f *feed[T]) readyLocked() int {
@@ -192,7 +192,7 @@ func (f *feed[T]) readyLocked() int {
 
 // behindLocked reports whether a read would add to those records without waiting.
 func (f *feed[T]) behindLocked(ctx context.Context) bool {
-	l, s := f.lane, f.lane.session.store
+	l, s := f.claim, f.claim.session.store
 	retrying := f.readyLocked() < len(f.queue)-f.polled
 	if f.haltedLocked() || retrying || len(f.queue) >= s.settings.MaxEvents || l.cursor().Blocked {
 		return false
@@ -208,7 +208,7 @@ func (f *feed[T]) takeLocked(records []Record[T], limit int) ([]Record[T], time.
 	case f.haltedLocked():
 		return records, 0
 	case f.polled == len(f.queue):
-		if f.polled < f.lane.session.store.settings.MaxEvents {
+		if f.polled < f.claim.session.store.settings.MaxEvents {
 			f.wanted.raise()
 		}
 		return records, 0
@@ -235,11 +235,11 @@ func (f *feed[T]) indexLocked(offset uint64) (i int, found bool) {
 }
 
 func (f *feed[T]) errNotPolled(offset uint64) error {
-	return invalid("offset %d of partition %d is not among the records polled", offset, f.lane.partition)
+	return invalid("offset %d of partition %d is not among the records polled", offset, f.claim.partition)
 }
 
 func (f *feed[T]) commitLocked(offset uint64) error {
-	if offset < f.lane.cursor().Next {
+	if offset < f.claim.cursor().Next {
 		return nil
 	}
 	i, found := f.indexLocked(offset)
@@ -264,7 +264,7 @@ func (f *feed[T]) failLocked(offset uint64, cause error) (*burial, error) {
 	case !found || i >= f.polled:
 		return nil, f.errNotPolled(offset)
 	}
-	if !f.queue[i].at.fail(&f.lane.session.policy, cause) {
+	if !f.queue[i].at.fail(&f.claim.session.policy, cause) {
 		f.burial = &burial{cause, make(chan error, 1)}
 	}
 	f.dropLocked(i)
@@ -273,8 +273,8 @@ func (f *feed[T]) failLocked(offset uint64, cause error) (*burial, error) {
 	return f.burial, nil
 }
 
-// bury carries out the burial that Fail has asked for, if any.
-func (f *feed[T]) bury() error {
+// deadLetter carries out the burial that Fail has asked for, if any.
+func (f *feed[T]) deadLetter() error {
 	m := f.member
 	m.mu.Lock()
 	b := f.burial
@@ -285,17 +285,17 @@ func (f *feed[T]) bury() error {
 	p := f.queue[0]
 	m.mu.Unlock()
 
-	if err := f.lane.bury(&p.entry, p.at, b.cause, b.report); err != nil {
+	if err := f.claim.deadLetter(&p.entry, p.at, b.cause, b.report); err != nil {
 		return err
 	}
 	m.mu.Lock()
 	f.burial = nil
 	f.dropLocked(1)
 	m.mu.Unlock()
-	err := f.lane.commit()
+	err := f.claim.commit()
 	if err != nil {
 		// If the session has ended, why it did says more than that the commit was cancelled.
-		err = firstError(context.Cause(f.lane.session.life), err)
+		err = firstError(context.Cause(f.claim.session.life), err)
 	}
 	b.report(err)
 	return err

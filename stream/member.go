@@ -26,12 +26,12 @@ type Member[T any] struct {
 
 	mu       sync.Mutex
 	session  *session
-	feeds    []*feed[T]    // in the order that Poll visits them
-	former   map[int]*lane // by partition, the last that was given up
-	changed  chan struct{} // closed when Poll should look again; nil unless one waits
-	calls    int           // running now
-	polls    int           // running now
-	lastCall time.Time     // when one last returned
+	feeds    []*feed[T]              // in the order that Poll visits them
+	former   map[int]*partitionClaim // by partition, the last that was given up
+	changed  chan struct{}           // closed when Poll should look again; nil unless one waits
+	calls    int                     // running now
+	polls    int                     // running now
+	lastCall time.Time               // when one last returned
 	lastPoll time.Time
 	silence  *time.Timer
 	left     bool
@@ -49,7 +49,7 @@ func (g *Group[T]) Join(ctx context.Context, opts ...MemberOption) (_ *Member[T]
 	if err := firstError(checkContext(ctx), err); err != nil {
 		return nil, err
 	}
-	m := &Member[T]{group: g, seat: seat, joining: newGate(), former: map[int]*lane{}}
+	m := &Member[T]{group: g, seat: seat, joining: newGate(), former: map[int]*partitionClaim{}}
 	defer m.call()()
 	if _, err := m.join(ctx); err != nil {
 		return nil, err
@@ -148,7 +148,7 @@ func (m *Member[T]) feedLocked(partition int) (*feed[T], error) {
 		return nil, err
 	}
 	for _, f := range m.feeds {
-		if f.lane.partition == partition && f.lane.session == m.session {
+		if f.claim.partition == partition && f.claim.session == m.session {
 			return f, nil
 		}
 	}
@@ -169,31 +169,31 @@ func (m *Member[T]) Commit(ctx context.Context, through ...Position) (err error)
 	}
 	defer m.call()()
 
-	var lanes []*lane
+	var claims []*partitionClaim
 	m.mu.Lock()
 	refusal := m.errLocked()
 	for _, p := range through {
 		l, err := m.commitLocked(p)
-		if err == nil && !slices.Contains(lanes, l) {
-			lanes = append(lanes, l)
+		if err == nil && !slices.Contains(claims, l) {
+			claims = append(claims, l)
 		}
 		refusal = firstError(refusal, err)
 	}
 	m.mu.Unlock()
 
-	errs := make([]error, len(lanes))
-	_ = m.group.store.engine.each(len(lanes), func(i int) error {
-		errs[i] = lanes[i].saveOrAbort(ctx)
+	errs := make([]error, len(claims))
+	_ = m.group.store.engine.each(len(claims), func(i int) error {
+		errs[i] = claims[i].saveOrAbort(ctx)
 		return nil
 	})
 	return firstError(refusal, firstError(errs...))
 }
 
-// commitLocked returns the lane to save.
-func (m *Member[T]) commitLocked(p Position) (*lane, error) {
+// commitLocked returns the claim to save.
+func (m *Member[T]) commitLocked(p Position) (*partitionClaim, error) {
 	f, err := m.feedLocked(p.Partition)
 	if err == nil {
-		return f.lane, f.commitLocked(p.Offset)
+		return f.claim, f.commitLocked(p.Offset)
 	}
 	// A commit that is repeated for want of an answer may itself have let the partition move.
 	if l := m.former[p.Partition]; l != nil && p.Offset < l.cursor().Next {
@@ -233,7 +233,7 @@ func (m *Member[T]) Fail(ctx context.Context, p Position, cause error) (err erro
 	case err != nil:
 		return err
 	case b == nil:
-		return f.lane.saveOrAbort(ctx)
+		return f.claim.saveOrAbort(ctx)
 	}
 	select {
 	case err := <-b.outcome:

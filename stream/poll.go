@@ -131,7 +131,7 @@ func (m *Member[T]) changedLocked() <-chan struct{} {
 	return m.changed
 }
 
-// wake makes a Poll look again, so that it does not wait for a lane that has ended.
+// wake makes a Poll look again, so that it does not wait for a claim that has ended.
 func (m *Member[T]) wake() {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -161,7 +161,7 @@ type tail struct {
 	next, until uint64
 	entries     []driver.Entry
 	err         error
-	taken       signal // scan is done with the entries
+	taken       wakeup // scan is done with the entries
 }
 
 // scan calls visit, on this goroutine, for each entry until it returns false.
@@ -229,7 +229,7 @@ func (s *store) planScan(ctx context.Context, from Start, opts []ReadOption) ([]
 		if o.untilEnd {
 			end, err = s.partitions[partitions[i]].Bounds(ctx)
 		}
-		tails[i] = &tail{partition: partitions[i], next: origins[i].Offset, until: end.Next, taken: newSignal()}
+		tails[i] = &tail{partition: partitions[i], next: origins[i].Offset, until: end.Next, taken: newWakeup()}
 		return err
 	})
 }

@@ -180,7 +180,7 @@ func (s *store) makeRoom(ctx context.Context, p, n int) error {
 // partition, and reports whether there was anything. Commits are batched, and
 // an append should not be refused for the sake of events that are done with.
 func (s *store) hurry(ctx context.Context, h *holdup) bool {
-	l := s.engine.lane(h.key)
+	l := s.engine.claim(h.key)
 	return l != nil && l.cursor().Next > h.handled && l.saveOrAbort(ctx) == nil
 }
 

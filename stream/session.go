@@ -43,23 +43,23 @@ func (g *group) newSeat(opts []MemberOption) (s seat, err error) {
 }
 
 // A session is a member's time in the roster, from joining until it leaves or
-// is evicted. It runs a lane for each partition that it is granted.
+// is evicted. It runs a claim for each partition that it is granted.
 type session struct {
 	*group
 	seat  seat
-	work  func(*lane) error // returns once the lane's context has ended
-	ended func()            // told when running has fallen
+	work  func(*partitionClaim) error // returns once the claim's context has ended
+	ended func()                      // told when running has fallen
 
-	// A session ends in two steps. When open ends, lanes start nothing new.
+	// A session ends in two steps. When open ends, claims start nothing new.
 	// When life ends, what they are still doing is cancelled.
 	open, life context.Context
 	stop, kill context.CancelCauseFunc
 
-	leaseRevision uint64                 // keepAlive's own
-	followers     atomic.Pointer[[]seat] // whom patrol watches
-	lanes         map[int]*lane          // supervise's own
-	running       atomic.Int32           // lanes that have not ended
-	laneEnded     signal
+	leaseRevision uint64                  // keepAlive's own
+	followers     atomic.Pointer[[]seat]  // whom patrol watches
+	claims        map[int]*partitionClaim // supervise's own
+	running       atomic.Int32            // claims that have not ended
+	claimEnded    wakeup
 
 	done     chan struct{}
 	leaveErr error // set before done is closed
@@ -67,9 +67,9 @@ type session struct {
 
 // join starts a session that lasts until parent ends, or it is stopped. Ctx
 // bounds only the joining.
-func (g *group) join(ctx, parent context.Context, seat seat, work func(*lane) error, ended func()) (*session, error) {
+func (g *group) join(ctx, parent context.Context, seat seat, work func(*partitionClaim) error, ended func()) (*session, error) {
 	seat.Lease = newToken()
-	s := &session{group: g, seat: seat, work: work, ended: ended, lanes: map[int]*lane{}, laneEnded: newSignal(), done: make(chan struct{})}
+	s := &session{group: g, seat: seat, work: work, ended: ended, claims: map[int]*partitionClaim{}, claimEnded: newWakeup(), done: make(chan struct{})}
 	s.open, s.stop = context.WithCancelCause(parent)
 	s.life, s.kill = context.WithCancelCause(context.WithoutCancel(parent))
 	if err := g.store.engine.register(s); err != nil {
@@ -102,7 +102,7 @@ func (g *group) join(ctx, parent context.Context, seat seat, work func(*lane) er
 		return nil, err
 	}
 
-	s.steerLanes(&r)
+	s.steerClaims(&r)
 	s.revokeMoving(&r)
 	helpers.Go(s.patrol)
 	go func() {
@@ -159,14 +159,14 @@ func (s *session) abort(cause error) {
 	s.kill(cause)
 }
 
-// supervise keeps the lanes in step with the roster, until the session has
+// supervise keeps the claims in step with the roster, until the session has
 // stopped and they have all ended, or it is aborted.
 func (s *session) supervise() {
 	var overdue sync.WaitGroup
 	defer overdue.Wait()
 	overdue.Go(func() {
 		<-s.open.Done()
-		s.laneEnded.raise()
+		s.claimEnded.raise()
 		_ = sleep(s.life, s.seat.Timeout)
 		s.kill(context.Cause(s.open))
 	})
@@ -175,7 +175,7 @@ func (s *session) supervise() {
 		for {
 			leaving := s.open.Err() != nil
 			revision, err := s.reconcile(leaving)
-			if err != nil || leaving && len(s.lanes) == 0 {
+			if err != nil || leaving && len(s.claims) == 0 {
 				return err
 			}
 			if err := s.awaitChange(revision); err != nil {
@@ -185,12 +185,12 @@ func (s *session) supervise() {
 	}))
 }
 
-// reconcile hands back the partitions whose lanes have ended, and then starts
-// and stops lanes as the roster says. It returns the roster's revision.
+// reconcile hands back the partitions whose claims have ended, and then starts
+// and stops claims as the roster says. It returns the roster's revision.
 func (s *session) reconcile(leaving bool) (uint64, error) {
 	me := s.seat.Lease
 	ended := map[int]bool{}
-	for p, l := range s.lanes {
+	for p, l := range s.claims {
 		if l.ended() {
 			ended[p] = true
 		}
@@ -207,7 +207,7 @@ func (s *session) reconcile(leaving bool) (uint64, error) {
 			if g.Holder != me {
 				continue
 			}
-			l := s.lanes[p]
+			l := s.claims[p]
 			if l == nil && (leaving || g.Target != me) || ended[p] && l.epoch == g.Epoch {
 				g.Holder, changed = "", true
 			}
@@ -224,39 +224,39 @@ func (s *session) reconcile(leaving bool) (uint64, error) {
 	followers := r.followers(r.find(me))
 	s.followers.Store(&followers)
 	for p := range ended {
-		delete(s.lanes, p)
+		delete(s.claims, p)
 	}
-	s.steerLanes(&r)
+	s.steerClaims(&r)
 	return revision, nil
 }
 
-// steerLanes starts a lane for each new grant, and revokes those that are to move.
-func (s *session) steerLanes(r *roster) {
+// steerClaims starts a claim for each new grant, and revokes those that are to move.
+func (s *session) steerClaims(r *roster) {
 	me := s.seat.Lease
 	for p, g := range r.Grants {
-		if s.lanes[p] == nil && g.Holder == me {
-			s.lanes[p] = s.startLane(p, g.Epoch)
+		if s.claims[p] == nil && g.Holder == me {
+			s.claims[p] = s.startClaim(p, g.Epoch)
 		}
-		if l := s.lanes[p]; l != nil && g.Target != me {
+		if l := s.claims[p]; l != nil && g.Target != me {
 			l.revoke()
 		}
 	}
 }
 
-// revokeMoving revokes the lanes that this engine's other members must give up
+// revokeMoving revokes the claims that this engine's other members must give up
 // to this one. They would soon do so themselves, but a Poll that came first
 // would take records that keep the newcomer waiting.
 func (s *session) revokeMoving(r *roster) {
 	for p, g := range r.Grants {
 		if g.Target == s.seat.Lease && g.Holder != g.Target {
-			if l := s.store.engine.lane(s.id.cursorKey(p)); l != nil && l.epoch == g.Epoch {
+			if l := s.store.engine.claim(s.id.cursorKey(p)); l != nil && l.epoch == g.Epoch {
 				l.revoke()
 			}
 		}
 	}
 }
 
-// awaitChange returns when the roster has left the revision, a lane has ended
+// awaitChange returns when the roster has left the revision, a claim has ended
 // or the session has been stopped.
 func (s *session) awaitChange(revision uint64) error {
 	ctx, cancel := context.WithCancel(s.life)
@@ -266,7 +266,7 @@ func (s *session) awaitChange(revision uint64) error {
 	select {
 	case err := <-changed:
 		return err
-	case <-s.laneEnded:
+	case <-s.claimEnded:
 		cancel()
 		<-changed //nolint:errcheck // it was cancelled, and the next read meets any other error
 		return nil
@@ -284,7 +284,7 @@ func (s *session) finish(helpers *sync.WaitGroup) {
 
 	patience, cancel := context.WithTimeout(context.Background(), lastWait)
 	defer cancel()
-	for _, l := range s.lanes {
+	for _, l := range s.claims {
 		select {
 		case <-l.done:
 		case <-patience.Done():
@@ -297,7 +297,7 @@ func (s *session) finish(helpers *sync.WaitGroup) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.life), s.seat.Timeout)
 	defer cancel()
 	s.leaveErr = s.store.persist(ctx, func() error {
-		for _, l := range s.lanes {
+		for _, l := range s.claims {
 			if err := l.save(ctx); err != nil && !errors.Is(err, ErrNotOwner) {
 				return err
 			}

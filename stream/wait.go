@@ -43,12 +43,12 @@ func (g gate) enter(ctx context.Context) error {
 
 func (g gate) exit() { <-g }
 
-// A signal wakes one goroutine, and is remembered if that is busy.
-type signal chan struct{}
+// A wakeup wakes one goroutine, and is remembered if that is busy.
+type wakeup chan struct{}
 
-func newSignal() signal { return make(signal, 1) }
+func newWakeup() wakeup { return make(wakeup, 1) }
 
-func (s signal) raise() {
+func (s wakeup) raise() {
 	select {
 	case s <- struct{}{}:
 	default:

@@ -10,8 +10,8 @@ import (
 	"github.com/eventbus/eventbus/internal/driver"
 )
 
-// A lane is a session's hold on one partition, for the length of one grant.
-type lane struct {
+// A partitionClaim is a session's hold on one partition, for the length of one grant.
+type partitionClaim struct {
 	session   *session
 	partition int
 	epoch     uint64
@@ -30,25 +30,25 @@ type lane struct {
 	blocked int    // goroutines waiting for room for a dead letter
 }
 
-func (s *session) startLane(p int, epoch uint64) *lane {
-	l := &lane{session: s, partition: p, epoch: epoch, key: s.id.cursorKey(p), done: make(chan struct{}), saving: newGate()}
+func (s *session) startClaim(p int, epoch uint64) *partitionClaim {
+	l := &partitionClaim{session: s, partition: p, epoch: epoch, key: s.id.cursorKey(p), done: make(chan struct{}), saving: newGate()}
 	l.ctx, l.revoke = context.WithCancel(s.open)
-	s.store.engine.lanes.Store(l.key, l)
+	s.store.engine.claims.Store(l.key, l)
 	s.running.Add(1)
 	go l.run()
 	return l
 }
 
-func (l *lane) run() {
+func (l *partitionClaim) run() {
 	s := l.session
-	defer s.laneEnded.raise()
+	defer s.claimEnded.raise()
 	defer close(l.done)
 	defer s.ended()
 	defer s.running.Add(-1)
-	defer s.store.engine.lanes.CompareAndDelete(l.key, l)
+	defer s.store.engine.claims.CompareAndDelete(l.key, l)
 	defer l.revoke()
 
-	err := s.store.persist(l.ctx, l.claim)
+	err := s.store.persist(l.ctx, l.acquire)
 	for err == nil && l.ctx.Err() == nil {
 		// The work has a goroutine of its own, since user code may end it.
 		var wg sync.WaitGroup
@@ -63,7 +63,7 @@ func (l *lane) run() {
 	}
 }
 
-func (l *lane) ended() bool {
+func (l *partitionClaim) ended() bool {
 	select {
 	case <-l.done:
 		return true
@@ -72,12 +72,12 @@ func (l *lane) ended() bool {
 	}
 }
 
-func (l *lane) errNotOwner() error {
+func (l *partitionClaim) errNotOwner() error {
 	return fmt.Errorf("%w: partition %d has a new owner", ErrNotOwner, l.partition)
 }
 
-// claim fences off earlier holders, and learns where they stopped.
-func (l *lane) claim() error {
+// acquire fences off earlier holders, and learns where they stopped.
+func (l *partitionClaim) acquire() error {
 	s := l.session
 	if err := l.saving.enter(l.ctx); err != nil {
 		return err
@@ -99,13 +99,13 @@ func (l *lane) claim() error {
 	return err
 }
 
-func (l *lane) set(at *cursor) {
+func (l *partitionClaim) set(at *cursor) {
 	l.mu.Lock()
 	l.at = *at
 	l.mu.Unlock()
 }
 
-func (l *lane) cursor() cursor {
+func (l *partitionClaim) cursor() cursor {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	at := l.at
@@ -113,8 +113,8 @@ func (l *lane) cursor() cursor {
 	return at
 }
 
-// save stores the lane's latest place, unless another member has claimed the partition.
-func (l *lane) save(ctx context.Context) error {
+// save stores the claim's latest place, unless another member has claimed the partition.
+func (l *partitionClaim) save(ctx context.Context) error {
 	if err := l.saving.enter(ctx); err != nil {
 		return err
 	}
@@ -134,7 +134,7 @@ func (l *lane) save(ctx context.Context) error {
 		if !errors.Is(err, driver.ErrConflict) {
 			return err
 		}
-		// The other writer may be this lane, in a swap whose reply was lost.
+		// The other writer may be this claim, in a swap whose reply was lost.
 		stored, revision, err := load[cursor](ctx, table, l.key)
 		if err != nil {
 			return err
@@ -146,9 +146,9 @@ func (l *lane) save(ctx context.Context) error {
 	}
 }
 
-// saveOrAbort is save for callers outside the lane's work, who must end the
+// saveOrAbort is save for callers outside the claim's work, who must end the
 // session themselves if the partition or the stream is gone.
-func (l *lane) saveOrAbort(ctx context.Context) error {
+func (l *partitionClaim) saveOrAbort(ctx context.Context) error {
 	err := l.save(ctx)
 	if err != nil && definite(err) {
 		l.session.abort(err)
@@ -157,28 +157,28 @@ func (l *lane) saveOrAbort(ctx context.Context) error {
 }
 
 // commit is save, repeated for as long as the session lives.
-func (l *lane) commit() error {
+func (l *partitionClaim) commit() error {
 	life := l.session.life
 	return l.session.store.persist(life, func() error { return l.save(life) })
 }
 
-// reader returns a reader at the lane's place.
-func (l *lane) reader() driver.Reader {
+// reader returns a reader at the claim's place.
+func (l *partitionClaim) reader() driver.Reader {
 	return l.session.store.partitions[l.partition].Reader(l.cursor().Next, driver.NoEnd)
 }
 
 // reach moves at up to the entry that was read next.
-func (l *lane) reach(at *cursor, e *driver.Entry) {
+func (l *partitionClaim) reach(at *cursor, e *driver.Entry) {
 	if gap := at.reach(e.Offset); gap > 0 {
 		l.session.log().Warn("events were removed before the group read them",
 			"partition", l.partition, "offset", e.Offset-gap, "lost", gap)
 	}
 }
 
-// bury makes a dead letter of the entry at which at stands. If the group has
-// no room for it, bury calls onFull, which may be nil, and waits. Only that wait
+// deadLetter makes a dead letter of the entry at which at stands. If the group has
+// no room for it, deadLetter calls onFull, which may be nil, and waits. Only that wait
 // gives way to a hand-over, which would otherwise repeat the last attempt.
-func (l *lane) bury(e *driver.Entry, at cursor, cause error, onFull func(error)) error {
+func (l *partitionClaim) deadLetter(e *driver.Entry, at cursor, cause error, onFull func(error)) error {
 	s := l.session
 	log := s.log().With("partition", l.partition, "offset", e.Offset)
 	for blocked := false; ; blocked = true {
@@ -211,7 +211,7 @@ func (l *lane) bury(e *driver.Entry, at cursor, cause error, onFull func(error))
 	}
 }
 
-func (l *lane) block(n int) {
+func (l *partitionClaim) block(n int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.blocked += n
