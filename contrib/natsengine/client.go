@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/eventbus/eventbus/internal/driver"
 )
@@ -24,11 +25,11 @@ type client struct {
 
 	// api keeps a crowd of callers from queueing so many requests in the server
 	// that all of them time out and are sent again.
-	api turns
+	api *semaphore.Weighted
 }
 
 func newClient(conn *nats.Conn, fault func() error) *client {
-	return &client{conn: conn, fault: fault, api: make(turns, 128)}
+	return &client{conn: conn, fault: fault, api: semaphore.NewWeighted(128)}
 }
 
 // exchange makes one request and decodes the answer, unless that is nil.
@@ -51,31 +52,6 @@ func (c *client) exchange(ctx context.Context, m *nats.Msg, answer any) error {
 		return nil
 	}
 	return json.Unmarshal(reply.Data, answer)
-}
-
-func explain(refusal *jetstream.APIError) error {
-	switch refusal.ErrorCode {
-	case codeMessageTooLarge:
-		return fmt.Errorf("%w: %w", driver.ErrTooLarge, refusal)
-	case codeServerFull, codeAccountFull:
-		return fmt.Errorf("JetStream has used all the disk space that it may; give it more, or delete a stream: %w", refusal)
-	}
-	return refusal
-}
-
-// sendError translates an error of the connection's.
-func sendError(err error) error {
-	switch {
-	case err == nil, errors.Is(err, nats.ErrNoResponders), errors.Is(err, nats.ErrPermissionViolation):
-		return err
-	case errors.Is(err, nats.ErrConnectionClosed), errors.Is(err, nats.ErrConnectionDraining):
-		return errConnectionClosed
-	case errors.Is(err, nats.ErrMaxPayload):
-		return fmt.Errorf("%w: %w", driver.ErrTooLarge, err)
-	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
-		return errNoAnswer
-	}
-	return fmt.Errorf("%w: %w", errNoAnswer, err)
 }
 
 // ask makes one request of the JetStream API.
@@ -104,19 +80,21 @@ type remote struct {
 }
 
 // do retries requests of the API until ctx or the stream ends.
-func (r *remote) do(ctx context.Context, f attempt) error { return r.persist(ctx, r.api, f) }
+func (r *remote) do(ctx context.Context, f attempt) error { return r.retryWhileListed(ctx, r.api, f) }
 
 // doWrite is do for a publish. Appends, commits and heartbeats wait behind no crowd of readers.
-func (r *remote) doWrite(ctx context.Context, f attempt) error { return r.persist(ctx, nil, f) }
+func (r *remote) doWrite(ctx context.Context, f attempt) error {
+	return r.retryWhileListed(ctx, nil, f)
+}
 
-func (r *remote) persist(ctx context.Context, t turns, f attempt) error {
+func (r *remote) retryWhileListed(ctx context.Context, slots *semaphore.Weighted, f attempt) error {
 	ctx, release := r.life.bound(ctx)
 	defer release()
-	err := r.retry(ctx, t, f)
+	err := r.retry(ctx, slots, f)
 	// A node denies a stream that it has yet to hear of, or is shutting down.
 	// Unless the catalog agrees, a denial counts only once it has lasted.
 	const lasting = 5 * time.Second
-	for first := time.Now(); code(err) == codeNoStream; err = r.retry(ctx, t, f) {
+	for first := time.Now(); code(err) == codeNoStream; err = r.retry(ctx, slots, f) {
 		if r.verify != nil {
 			if err := r.verify(ctx); err != nil {
 				return err

@@ -70,7 +70,7 @@ func (w *writer) batchSize(waiting int) int {
 func (w *writer) write(ctx context.Context, events []event, held func(error)) (stored receipt, err error) {
 	var unanswered time.Time // when the first attempt of unknown outcome was sent
 	err = w.log.doWrite(ctx, func(ctx context.Context) error {
-		if stored, err = w.try(ctx, events, &unanswered); passing(err) {
+		if stored, err = w.try(ctx, events, &unanswered); transient(err) {
 			held(err)
 		}
 		return err
@@ -121,7 +121,7 @@ func (w *writer) try(ctx context.Context, events []event, unanswered *time.Time)
 				w.latency += (min(time.Since(sent), stagingCost) - w.latency) / 8
 			}
 			return w.confirm(ack.Sequence, len(events)), nil
-		case passing(err):
+		case transient(err):
 			if unanswered.IsZero() && errors.Is(err, errNoAnswer) {
 				*unanswered = sent
 			}
