@@ -10,7 +10,7 @@ import (
 	"github.com/eventbus/eventbus/internal/driver"
 )
 
-// A partitionClaim is a session's hold on one partition, for the length of one grant.
+// A partitionClaim is a session's hold on one partition, for the length of one assignment.
 type partitionClaim struct {
 	session   *session
 	partition int

@@ -34,7 +34,7 @@ func (g *Group[T]) Consume(ctx context.Context, h eventbus.Handler[Record[T]], o
 		return errNoGroup
 	}
 	defer g.annotate(&err, "consume")
-	seat, err := g.newSeat(opts)
+	membership, err := g.newMembership(opts)
 	switch {
 	case err != nil:
 		return err
@@ -48,7 +48,7 @@ func (g *Group[T]) Consume(ctx context.Context, h eventbus.Handler[Record[T]], o
 	for ctx.Err() == nil {
 		var s *session
 		err := g.store.persist(ctx, func() (err error) {
-			s, err = g.join(ctx, ctx, seat, work, func() {})
+			s, err = g.join(ctx, ctx, membership, work, func() {})
 			return err
 		})
 		if err == nil {
@@ -61,7 +61,7 @@ func (g *Group[T]) Consume(ctx context.Context, h eventbus.Handler[Record[T]], o
 		if !errors.Is(err, ErrNotOwner) {
 			return err
 		}
-		g.log().Warn("a member lost its partitions and is joining again", "member", seat.Member, "error", err)
+		g.log().Warn("a member lost its partitions and is joining again", "member", membership.Member, "error", err)
 	}
 	return nil
 }

@@ -6,7 +6,7 @@ import (
 )
 
 // A cursor is a group's place in one partition. Each holder stamps it with the
-// epoch of its grant before reading, and every commit is a swap, so a former
+// epoch of its assignment before reading, and every commit is a swap, so a former
 // holder's commits fail.
 type cursor struct {
 	Epoch      uint64 `json:"epoch"`

@@ -119,14 +119,14 @@ func (e *Engine) register(s *session) error {
 	if e.closing {
 		return ErrClosed
 	}
-	e.sessions[s.seat.Lease] = s
+	e.sessions[s.membership.Lease] = s
 	return nil
 }
 
 func (e *Engine) unregister(s *session) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	delete(e.sessions, s.seat.Lease)
+	delete(e.sessions, s.membership.Lease)
 }
 
 // claim returns the claim that this engine runs on a cursor, or nil.

@@ -84,7 +84,7 @@ func (f *feed[T]) awaitHandOver() error {
 		}
 		m.mu.Lock()
 		settled := f.polled == 0 && f.burial == nil
-		ignored := time.Since(revoked) >= s.seat.Timeout && (m.polls > 0 || m.lastPoll.After(revoked))
+		ignored := time.Since(revoked) >= s.membership.Timeout && (m.polls > 0 || m.lastPoll.After(revoked))
 		m.mu.Unlock()
 		if settled || ignored {
 			break

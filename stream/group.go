@@ -104,7 +104,7 @@ func (g *Group[T]) Seek(ctx context.Context, to Start) (err error) {
 	if err != nil {
 		return err
 	}
-	r, err := g.changeWithout(ctx, anySeat, ErrGroupActive, func(r *roster) error {
+	r, err := g.changeWithout(ctx, anyMember, ErrGroupActive, func(r *roster) error {
 		r.move(origins)
 		return nil
 	})
@@ -124,7 +124,7 @@ func (g *Group[T]) Delete(ctx context.Context) (err error) {
 	if err := checkContext(ctx); err != nil {
 		return err
 	}
-	r, err := g.changeWithout(ctx, anySeat, ErrGroupActive, func(r *roster) error {
+	r, err := g.changeWithout(ctx, anyMember, ErrGroupActive, func(r *roster) error {
 		r.Deleting = true
 		return nil
 	})

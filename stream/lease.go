@@ -21,7 +21,7 @@ func (g *group) beat() time.Duration { return g.policy.SessionTimeout / 5 }
 
 // renew rewrites the session's lease, creating it the first time.
 func (s *session) renew(ctx context.Context) error {
-	t, key := s.store.table, s.id.leaseKey(s.seat.Lease)
+	t, key := s.store.table, s.id.leaseKey(s.membership.Lease)
 	for {
 		revision, err := t.Swap(ctx, key, driver.Item{Revision: s.leaseRevision, Data: []byte("{}")})
 		if !errors.Is(err, driver.ErrConflict) {
@@ -66,17 +66,17 @@ func (s *session) untilExpiry(renewed time.Time) (context.Context, context.Cance
 	if s.store.engine.traits.Exclusive {
 		return context.WithCancel(s.life)
 	}
-	return context.WithDeadline(s.life, renewed.Add(s.seat.Timeout))
+	return context.WithDeadline(s.life, renewed.Add(s.membership.Timeout))
 }
 
-// patrol watches the members that follow this one in the roster, as far as
+// evictExpired watches the members that follow this one in the roster, as far as
 // the first live one. That one does the same, so all are covered at the cost
 // of one read a member.
-func (s *session) patrol() {
+func (s *session) evictExpired() {
 	w := watch{group: s.group}
 	for {
-		if seats := s.followers.Load(); seats != nil {
-			if _, err := w.look(s.life, *seats); err != nil && s.life.Err() == nil {
+		if members := s.followers.Load(); members != nil {
+			if _, err := w.look(s.life, *members); err != nil && s.life.Err() == nil {
 				s.log().Warn("could not check on the group's other members", "error", err)
 			}
 		}
@@ -86,8 +86,8 @@ func (s *session) patrol() {
 	}
 }
 
-// followers returns the other seats, starting after seat i and wrapping around.
-func (r *roster) followers(i int) []seat { return slices.Concat(r.Seats[i+1:], r.Seats[:i]) }
+// followers returns the other members, starting after membership i and wrapping around.
+func (r *roster) followers(i int) []membership { return slices.Concat(r.Members[i+1:], r.Members[:i]) }
 
 // A watch remembers how long leases have stood still.
 type watch struct {
@@ -101,12 +101,12 @@ type silence struct {
 	length   time.Duration
 }
 
-// look goes through the seats until it finds one alive, and evicts those that
+// look goes through the members until it finds one alive, and evicts those that
 // have been silent for their timeout.
-func (w *watch) look(ctx context.Context, seats []seat) (alive bool, err error) {
+func (w *watch) look(ctx context.Context, members []membership) (alive bool, err error) {
 	before := w.quiet
 	w.quiet = map[string]silence{}
-	for _, s := range seats {
+	for _, s := range members {
 		alive, dead := w.store.engine.fate(s.Lease)
 		if alive {
 			return true, nil
@@ -139,20 +139,20 @@ func (w *watch) look(ctx context.Context, seats []seat) (alive bool, err error) 
 	return false, nil
 }
 
-// evict removes a seat, unless its lease is renewed at the last moment.
-func (g *group) evict(ctx context.Context, s seat, leaseRevision uint64) error {
+// evict removes a membership, unless its lease is renewed at the last moment.
+func (g *group) evict(ctx context.Context, s membership, leaseRevision uint64) error {
 	if leaseRevision != 0 {
 		if err := g.store.table.Delete(ctx, g.id.leaseKey(s.Lease), leaseRevision); err != nil {
 			return ignoreConflict(err)
 		}
 		g.log().Warn("a silent member lost its partitions", "member", s.Member)
 	}
-	return g.unseat(ctx, s.Lease)
+	return g.removeMember(ctx, s.Lease)
 }
 
-func (g *group) unseat(ctx context.Context, lease string) error {
+func (g *group) removeMember(ctx context.Context, lease string) error {
 	_, _, err := g.change(ctx, func(r *roster) error {
-		r.unseat(lease)
+		r.removeMember(lease)
 		return nil
 	})
 	return err

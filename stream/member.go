@@ -20,9 +20,9 @@ import (
 // A partition that is to move waits until its polled records are committed or
 // failed. If the member polls on instead, it moves after the session timeout.
 type Member[T any] struct {
-	group   *Group[T]
-	seat    seat
-	joining gate
+	group      *Group[T]
+	membership membership
+	joining    gate
 
 	mu       sync.Mutex
 	session  *session
@@ -45,11 +45,11 @@ func (g *Group[T]) Join(ctx context.Context, opts ...MemberOption) (_ *Member[T]
 		return nil, errNoGroup
 	}
 	defer g.annotate(&err, "join")
-	seat, err := g.newSeat(opts)
+	membership, err := g.newMembership(opts)
 	if err := firstError(checkContext(ctx), err); err != nil {
 		return nil, err
 	}
-	m := &Member[T]{group: g, seat: seat, joining: newGate(), former: map[int]*partitionClaim{}}
+	m := &Member[T]{group: g, membership: membership, joining: newGate(), former: map[int]*partitionClaim{}}
 	defer m.call()()
 	if _, err := m.join(ctx); err != nil {
 		return nil, err
@@ -62,7 +62,7 @@ func (m *Member[T]) ID() string {
 	if m.unmade() {
 		return ""
 	}
-	return m.seat.Member
+	return m.membership.Member
 }
 
 // call keeps the member alive until the function it returns is called.
@@ -78,9 +78,9 @@ func (m *Member[T]) call() (done func()) {
 		switch {
 		case m.session == nil || m.left:
 		case m.silence == nil:
-			m.silence = time.AfterFunc(m.seat.Timeout, m.expire)
+			m.silence = time.AfterFunc(m.membership.Timeout, m.expire)
 		default:
-			m.silence.Reset(m.seat.Timeout)
+			m.silence.Reset(m.membership.Timeout)
 		}
 	}
 }
@@ -88,7 +88,7 @@ func (m *Member[T]) call() (done func()) {
 func (m *Member[T]) expire() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.calls == 0 && time.Since(m.lastCall) >= m.seat.Timeout {
+	if m.calls == 0 && time.Since(m.lastCall) >= m.membership.Timeout {
 		m.session.stop(errEvicted)
 	}
 }
@@ -114,7 +114,7 @@ func (m *Member[T]) join(ctx context.Context) (*session, error) {
 		}
 	}
 
-	s, err := m.group.join(ctx, context.Background(), m.seat, m.tend, m.wake)
+	s, err := m.group.join(ctx, context.Background(), m.membership, m.tend, m.wake)
 	if err != nil {
 		return nil, err
 	}

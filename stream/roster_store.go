@@ -25,7 +25,7 @@ type decodedRoster struct {
 
 // clone copies the parts of r that are changed in place.
 func (r roster) clone() roster {
-	r.Seats, r.Grants = slices.Clone(r.Seats), slices.Clone(r.Grants)
+	r.Members, r.Assignments = slices.Clone(r.Members), slices.Clone(r.Assignments)
 	return r
 }
 
@@ -92,17 +92,17 @@ func (g *group) checkExists(ctx context.Context) error {
 	return err
 }
 
-func anySeat(seat) bool { return true }
+func anyMember(membership) bool { return true }
 
-var errOccupied = errors.New("a seat is in the way")
+var errOccupied = errors.New("a membership is in the way")
 
-// changeWithout applies f once no seat is in the way. It evicts such seats if
+// changeWithout applies f once no membership is in the way. It evicts such members if
 // they prove dead, and returns refusal if one proves alive.
-func (g *group) changeWithout(ctx context.Context, inTheWay func(seat) bool, refusal error, f func(*roster) error) (roster, error) {
+func (g *group) changeWithout(ctx context.Context, inTheWay func(membership) bool, refusal error, f func(*roster) error) (roster, error) {
 	w := watch{group: g}
 	for {
 		r, _, err := g.change(ctx, func(r *roster) error {
-			if slices.ContainsFunc(r.Seats, inTheWay) {
+			if slices.ContainsFunc(r.Members, inTheWay) {
 				return errOccupied
 			}
 			return f(r)
@@ -110,7 +110,7 @@ func (g *group) changeWithout(ctx context.Context, inTheWay func(seat) bool, ref
 		if !errors.Is(err, errOccupied) {
 			return r, err
 		}
-		alive, err := w.look(ctx, slices.DeleteFunc(r.Seats, func(s seat) bool { return !inTheWay(s) }))
+		alive, err := w.look(ctx, slices.DeleteFunc(r.Members, func(s membership) bool { return !inTheWay(s) }))
 		if alive {
 			return r, refusal
 		}

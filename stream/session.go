@@ -27,15 +27,15 @@ func Assign(partitions ...int) MemberOption {
 	return func(o *memberOptions) { o.static, o.partitions = true, append(o.partitions, partitions...) }
 }
 
-// newSeat returns the seat of a new member, which lacks only a lease.
-func (g *group) newSeat(opts []MemberOption) (s seat, err error) {
+// newMembership returns the membership of a new member, which lacks only a lease.
+func (g *group) newMembership(opts []MemberOption) (s membership, err error) {
 	var o memberOptions
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&o)
 		}
 	}
-	s = seat{Member: newToken(), Timeout: g.policy.SessionTimeout}
+	s = membership{Member: newToken(), Timeout: g.policy.SessionTimeout}
 	if o.static {
 		s.Static, err = g.store.selectPartitions(o.partitions)
 	}
@@ -43,22 +43,22 @@ func (g *group) newSeat(opts []MemberOption) (s seat, err error) {
 }
 
 // A session is a member's time in the roster, from joining until it leaves or
-// is evicted. It runs a claim for each partition that it is granted.
+// is evicted. It runs a claim for each partition that it is assigned.
 type session struct {
 	*group
-	seat  seat
-	work  func(*partitionClaim) error // returns once the claim's context has ended
-	ended func()                      // told when running has fallen
+	membership membership
+	work       func(*partitionClaim) error // returns once the claim's context has ended
+	ended      func()                      // told when running has fallen
 
 	// A session ends in two steps. When open ends, claims start nothing new.
 	// When life ends, what they are still doing is cancelled.
 	open, life context.Context
 	stop, kill context.CancelCauseFunc
 
-	leaseRevision uint64                  // keepAlive's own
-	followers     atomic.Pointer[[]seat]  // whom patrol watches
-	claims        map[int]*partitionClaim // supervise's own
-	running       atomic.Int32            // claims that have not ended
+	leaseRevision uint64                       // keepAlive's own
+	followers     atomic.Pointer[[]membership] // whom evictExpired watches
+	claims        map[int]*partitionClaim      // supervise's own
+	running       atomic.Int32                 // claims that have not ended
 	claimEnded    wakeup
 
 	done     chan struct{}
@@ -67,9 +67,9 @@ type session struct {
 
 // join starts a session that lasts until parent ends, or it is stopped. Ctx
 // bounds only the joining.
-func (g *group) join(ctx, parent context.Context, seat seat, work func(*partitionClaim) error, ended func()) (*session, error) {
-	seat.Lease = newToken()
-	s := &session{group: g, seat: seat, work: work, ended: ended, claims: map[int]*partitionClaim{}, claimEnded: newWakeup(), done: make(chan struct{})}
+func (g *group) join(ctx, parent context.Context, membership membership, work func(*partitionClaim) error, ended func()) (*session, error) {
+	membership.Lease = newToken()
+	s := &session{group: g, membership: membership, work: work, ended: ended, claims: map[int]*partitionClaim{}, claimEnded: newWakeup(), done: make(chan struct{})}
 	s.open, s.stop = context.WithCancelCause(parent)
 	s.life, s.kill = context.WithCancelCause(context.WithoutCancel(parent))
 	if err := g.store.engine.register(s); err != nil {
@@ -85,14 +85,14 @@ func (g *group) join(ctx, parent context.Context, seat seat, work func(*partitio
 	err := s.renew(ctx)
 	if err == nil {
 		helpers.Go(s.keepAlive)
-		r, err = s.takeSeat(ctx)
+		r, err = s.enroll(ctx)
 	}
 	if err != nil {
 		if s.open.Err() != nil {
 			err = context.Cause(s.open)
 		}
 		s.abort(err)
-		// The seat may have been taken all the same, but a caller whose
+		// The membership may have been taken all the same, but a caller whose
 		// context has ended is not kept waiting long while it is given up.
 		go s.finish(&helpers)
 		select {
@@ -104,7 +104,7 @@ func (g *group) join(ctx, parent context.Context, seat seat, work func(*partitio
 
 	s.steerClaims(&r)
 	s.revokeMoving(&r)
-	helpers.Go(s.patrol)
+	helpers.Go(s.evictExpired)
 	go func() {
 		s.supervise()
 		s.finish(&helpers)
@@ -114,28 +114,28 @@ func (g *group) join(ctx, parent context.Context, seat seat, work func(*partitio
 
 var errMoving = errors.New("the group is being moved")
 
-func (s *session) takeSeat(ctx context.Context) (roster, error) {
-	// Seats that are known to be dead need not be waited out.
-	stale := func(other seat) bool {
+func (s *session) enroll(ctx context.Context) (roster, error) {
+	// Members that are known to be dead need not be waited out.
+	stale := func(other membership) bool {
 		_, dead := s.store.engine.fate(other.Lease)
-		return dead || other.Member == s.seat.Member && other.Lease != s.seat.Lease
+		return dead || other.Member == s.membership.Member && other.Lease != s.membership.Lease
 	}
-	otherKind := func(other seat) bool { return (other.Static == nil) != (s.seat.Static == nil) }
+	otherKind := func(other membership) bool { return (other.Static == nil) != (s.membership.Static == nil) }
 	mismatch := fmt.Errorf("%w: a group's members are all static or all dynamic", ErrConfigMismatch)
 	for {
-		var replaced []seat
+		var replaced []membership
 		r, err := s.changeWithout(ctx, otherKind, mismatch, func(r *roster) error {
 			if r.Move != nil {
 				return errMoving
 			}
-			for _, other := range slices.Clone(r.Seats) {
+			for _, other := range slices.Clone(r.Members) {
 				if stale(other) {
-					r.unseat(other.Lease)
+					r.removeMember(other.Lease)
 					replaced = append(replaced, other)
 				}
 			}
-			if r.find(s.seat.Lease) < 0 {
-				r.Seats = append(r.Seats, s.seat)
+			if r.find(s.membership.Lease) < 0 {
+				r.Members = append(r.Members, s.membership)
 			}
 			return nil
 		})
@@ -167,7 +167,7 @@ func (s *session) supervise() {
 	overdue.Go(func() {
 		<-s.open.Done()
 		s.claimEnded.raise()
-		_ = sleep(s.life, s.seat.Timeout)
+		_ = sleep(s.life, s.membership.Timeout)
 		s.kill(context.Cause(s.open))
 	})
 
@@ -188,7 +188,7 @@ func (s *session) supervise() {
 // reconcile hands back the partitions whose claims have ended, and then starts
 // and stops claims as the roster says. It returns the roster's revision.
 func (s *session) reconcile(leaving bool) (uint64, error) {
-	me := s.seat.Lease
+	me := s.membership.Lease
 	ended := map[int]bool{}
 	for p, l := range s.claims {
 		if l.ended() {
@@ -200,10 +200,10 @@ func (s *session) reconcile(leaving bool) (uint64, error) {
 		if i < 0 {
 			return errEvicted
 		}
-		changed := r.Seats[i].Leaving != leaving
-		r.Seats[i].Leaving = leaving
-		for p := range r.Grants {
-			g := &r.Grants[p]
+		changed := r.Members[i].Leaving != leaving
+		r.Members[i].Leaving = leaving
+		for p := range r.Assignments {
+			g := &r.Assignments[p]
 			if g.Holder != me {
 				continue
 			}
@@ -230,10 +230,10 @@ func (s *session) reconcile(leaving bool) (uint64, error) {
 	return revision, nil
 }
 
-// steerClaims starts a claim for each new grant, and revokes those that are to move.
+// steerClaims starts a claim for each new assignment, and revokes those that are to move.
 func (s *session) steerClaims(r *roster) {
-	me := s.seat.Lease
-	for p, g := range r.Grants {
+	me := s.membership.Lease
+	for p, g := range r.Assignments {
 		if s.claims[p] == nil && g.Holder == me {
 			s.claims[p] = s.startClaim(p, g.Epoch)
 		}
@@ -247,8 +247,8 @@ func (s *session) steerClaims(r *roster) {
 // to this one. They would soon do so themselves, but a Poll that came first
 // would take records that keep the newcomer waiting.
 func (s *session) revokeMoving(r *roster) {
-	for p, g := range r.Grants {
-		if g.Target == s.seat.Lease && g.Holder != g.Target {
+	for p, g := range r.Assignments {
+		if g.Target == s.membership.Lease && g.Holder != g.Target {
 			if l := s.store.engine.claim(s.id.cursorKey(p)); l != nil && l.epoch == g.Epoch {
 				l.revoke()
 			}
@@ -276,7 +276,7 @@ func (s *session) awaitChange(revision uint64) error {
 // lastWait is how long cancelled work gets to wind up before it is left behind.
 const lastWait = 100 * time.Millisecond
 
-// finish gives up the seat of a session whose life has ended.
+// finish gives up the membership of a session whose life has ended.
 func (s *session) finish(helpers *sync.WaitGroup) {
 	defer close(s.done)
 	defer s.store.engine.unregister(s)
@@ -294,7 +294,7 @@ func (s *session) finish(helpers *sync.WaitGroup) {
 		}
 	}
 
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.life), s.seat.Timeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.life), s.membership.Timeout)
 	defer cancel()
 	s.leaveErr = s.store.persist(ctx, func() error {
 		for _, l := range s.claims {
@@ -302,10 +302,10 @@ func (s *session) finish(helpers *sync.WaitGroup) {
 				return err
 			}
 		}
-		if err := s.unseat(ctx, s.seat.Lease); err != nil && !errors.Is(err, errDeleting) {
+		if err := s.removeMember(ctx, s.membership.Lease); err != nil && !errors.Is(err, errDeleting) {
 			return err
 		}
-		return erase(ctx, s.store.table, s.id.leaseKey(s.seat.Lease))
+		return erase(ctx, s.store.table, s.id.leaseKey(s.membership.Lease))
 	})
 	if s.leaveErr != nil && !definite(s.leaveErr) {
 		s.log().Warn("a member could not leave; the group will wait for its session to expire", "error", s.leaveErr)

@@ -116,10 +116,10 @@ func (e *Engine) stats(ctx context.Context, name string, stored driver.Stream) (
 func (s *store) groupStats(ctx context.Context, r *roster, bounds []Bounds) (GroupStats, error) {
 	g := GroupStats{Name: string(r.Name), GroupSettings: r.Policy.public(), Positions: make([]GroupPosition, len(bounds))}
 	members := map[string]string{}
-	for _, seat := range r.Seats {
-		if _, dead := s.engine.fate(seat.Lease); !dead {
-			members[seat.Lease] = seat.Member
-			g.Members = append(g.Members, seat.Member)
+	for _, membership := range r.Members {
+		if _, dead := s.engine.fate(membership.Lease); !dead {
+			members[membership.Lease] = membership.Member
+			g.Members = append(g.Members, membership.Member)
 		}
 	}
 	err := s.engine.each(len(bounds), func(p int) error {
@@ -130,7 +130,7 @@ func (s *store) groupStats(ctx context.Context, r *roster, bounds []Bounds) (Gro
 		held := max(c.Next, bounds[p].First)
 		g.Positions[p] = GroupPosition{
 			Position: Position{p, c.Next},
-			Owner:    members[r.Grants[p].Holder],
+			Owner:    members[r.Assignments[p].Holder],
 			Lag:      max(bounds[p].Next, held) - held,
 			Lost:     c.Lost + held - c.Next,
 			Failures: int(c.Failures),

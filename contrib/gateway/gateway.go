@@ -24,7 +24,7 @@ type Gateway struct {
 
 	topics  map[string]*topic
 	streams catalog
-	members roll
+	members memberRegistry
 	hub     *hub
 
 	requests    slots
@@ -122,7 +122,7 @@ func (g *Gateway) Close() error {
 
 // lifetime returns the context for a request, and a function to call at its end.
 // Close ends long polls and event streams, and waits for the streams.
-func (g *Gateway) lifetime(ctx context.Context, m manner) (_ context.Context, end func(), err error) {
+func (g *Gateway) lifetime(ctx context.Context, m requestKind) (_ context.Context, end func(), err error) {
 	if m == brief {
 		ctx, end = g.timed(ctx)
 		return ctx, end, nil

@@ -21,7 +21,7 @@ type member struct {
 	filter  *filter
 	polling slots
 
-	// Guarded by the roll's mutex.
+	// Guarded by the registry's mutex.
 	calls    int
 	lastCall time.Time
 	silence  *time.Timer

@@ -15,20 +15,20 @@ import (
 //go:embed openapi.yaml
 var openAPI []byte
 
-// A manner is how long a route's requests last.
-type manner uint8
+// A requestKind is how long a route's requests last.
+type requestKind uint8
 
 const (
-	brief       manner = iota
-	longPoll           // until there is something to say
-	eventStream        // until either side ends it
+	brief       requestKind = iota
+	longPoll                // until there is something to say
+	eventStream             // until either side ends it
 )
 
 type route struct {
 	method, path string
 	action       Action // empty if anyone may ask
 	handle       func(*Gateway, *call) error
-	manner       manner
+	kind         requestKind
 	params       []string // of the query
 }
 
@@ -79,7 +79,7 @@ func (g *Gateway) newMux() *http.ServeMux {
 			paths[rt.path] = map[string]*route{}
 		}
 		paths[rt.path][rt.method] = &routes[i]
-		if rt.method == http.MethodGet && rt.manner == brief {
+		if rt.method == http.MethodGet && rt.kind == brief {
 			paths[rt.path][http.MethodHead] = &routes[i]
 		}
 	}
@@ -122,7 +122,7 @@ func (g *Gateway) serve(rt *route, w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	p := g.explain(err)
-	if rt.manner == eventStream && p.passing() {
+	if rt.kind == eventStream && p.passing() {
 		// Any status but 200 stops an EventSource for good.
 		events := c.openEvents(refusedRetry)
 		defer events.close()
@@ -138,7 +138,7 @@ func (g *Gateway) run(rt *route, c *call) (err error) {
 		return errClosing
 	}
 	room, what := g.connections, "event streams and polls"
-	if rt.manner == brief {
+	if rt.kind == brief {
 		room, what = g.requests, "requests"
 	}
 	// A gateway that is busy is not ill, and must not be restarted for it.
@@ -158,7 +158,7 @@ func (g *Gateway) run(rt *route, c *call) (err error) {
 		return err
 	}
 	var end func()
-	if c.ctx, end, err = g.lifetime(c.r.Context(), rt.manner); err != nil {
+	if c.ctx, end, err = g.lifetime(c.r.Context(), rt.kind); err != nil {
 		return err
 	}
 	defer end()

@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-// A roll holds the members that joined through this gateway, until they leave
+// A memberRegistry holds the members that joined through this gateway, until they leave
 // or fall silent.
-type roll struct {
+type memberRegistry struct {
 	limit   int
 	leaving sync.WaitGroup
 
@@ -22,7 +22,7 @@ type roll struct {
 type memberKey struct{ stream, group, id string }
 
 // add calls join if there is room for another member.
-func (r *roll) add(join func() (*member, error)) (*member, error) {
+func (r *memberRegistry) add(join func() (*member, error)) (*member, error) {
 	r.mu.Lock()
 	if len(r.members)+r.joining >= r.limit {
 		r.mu.Unlock()
@@ -48,7 +48,7 @@ func (r *roll) add(join func() (*member, error)) (*member, error) {
 }
 
 // enter finds a member, which does not expire until exit.
-func (r *roll) enter(key memberKey) (*member, error) {
+func (r *memberRegistry) enter(key memberKey) (*member, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	m := r.members[key]
@@ -59,7 +59,7 @@ func (r *roll) enter(key memberKey) (*member, error) {
 	return m, nil
 }
 
-func (r *roll) exit(m *member) {
+func (r *memberRegistry) exit(m *member) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	m.calls--
@@ -69,24 +69,24 @@ func (r *roll) exit(m *member) {
 	}
 }
 
-func (r *roll) has(m *member) bool {
+func (r *memberRegistry) has(m *member) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.members[m.key] == m
 }
 
-func (r *roll) remove(m *member) {
+func (r *memberRegistry) remove(m *member) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.removeLocked(m)
 }
 
-func (r *roll) removeLocked(m *member) {
+func (r *memberRegistry) removeLocked(m *member) {
 	delete(r.members, m.key)
 	m.silence.Stop()
 }
 
-func (r *roll) expire(m *member) {
+func (r *memberRegistry) expire(m *member) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.members[m.key] == m && m.calls == 0 && time.Since(m.lastCall) >= m.timeout {
@@ -102,7 +102,7 @@ func dismiss(m *member) error {
 }
 
 // close makes every member leave, and returns the first error.
-func (r *roll) close() error {
+func (r *memberRegistry) close() error {
 	failed := make(chan error, 1)
 	r.mu.Lock()
 	r.closed = true
