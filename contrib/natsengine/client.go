@@ -14,8 +14,6 @@ import (
 	"github.com/eventbus/eventbus/internal/driver"
 )
 
-const apiPrefix = jetstream.DefaultAPIPrefix
-
 // A client makes JetStream requests. It speaks the protocol itself because the
 // engine must see each attempt and its outcome: package jetstream repeats some
 // requests on its own, and reads from replicas that may be behind.
@@ -23,13 +21,15 @@ type client struct {
 	conn  *nats.Conn
 	fault func() error // see natsconfig.Config
 
+	apiPrefix string // of the JetStream API's subjects, which differ in each domain
+
 	// api keeps a crowd of callers from queueing so many requests in the server
 	// that all of them time out and are sent again.
 	api *semaphore.Weighted
 }
 
-func newClient(conn *nats.Conn, fault func() error) *client {
-	return &client{conn: conn, fault: fault, api: semaphore.NewWeighted(128)}
+func newClient(conn *nats.Conn, apiPrefix string, fault func() error) *client {
+	return &client{conn: conn, apiPrefix: apiPrefix, fault: fault, api: semaphore.NewWeighted(128)}
 }
 
 // exchange makes one request and decodes the answer, unless that is nil.
@@ -56,7 +56,7 @@ func (c *client) exchange(ctx context.Context, m *nats.Msg, answer any) error {
 
 // ask makes one request of the JetStream API.
 func (c *client) ask(ctx context.Context, operation string, request, answer any) error {
-	m := &nats.Msg{Subject: apiPrefix + operation}
+	m := &nats.Msg{Subject: c.apiPrefix + operation}
 	if request != nil {
 		var err error
 		if m.Data, err = json.Marshal(request); err != nil {

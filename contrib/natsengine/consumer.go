@@ -94,7 +94,7 @@ func (c *consumer) close() {
 		_ = c.inbox.Unsubscribe()
 	}
 	if c.log.conn.IsConnected() {
-		_ = c.log.conn.PublishRequest(apiPrefix+"CONSUMER.DELETE."+c.path(), c.log.conn.NewInbox(), nil)
+		_ = c.log.conn.PublishRequest(c.log.apiPrefix+"CONSUMER.DELETE."+c.path(), c.log.conn.NewInbox(), nil)
 	}
 }
 
@@ -103,7 +103,7 @@ func (c *consumer) pull() (healthy bool) {
 	for c.owed <= (openPulls-1)*c.request.Messages {
 		c.owed, c.heard = c.owed+c.request.Messages, time.Now()
 		request, err := json.Marshal(c.request)
-		if err != nil || c.log.conn.PublishRequest(apiPrefix+"CONSUMER.MSG.NEXT."+c.path(), c.inbox.Subject, request) != nil {
+		if err != nil || c.log.conn.PublishRequest(c.log.apiPrefix+"CONSUMER.MSG.NEXT."+c.path(), c.inbox.Subject, request) != nil {
 			return false
 		}
 	}

@@ -24,6 +24,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/eventbus/eventbus/internal/driver"
 	"github.com/eventbus/eventbus/internal/natsconfig"
@@ -104,7 +105,7 @@ func connect(ctx context.Context, conn *nats.Conn, config natsconfig.Config) (*s
 	if conn == nil {
 		return nil, fmt.Errorf("%w: the connection is nil", stream.ErrInvalid)
 	}
-	c := newClient(conn, config.Fault)
+	c := newClient(conn, jetstream.DefaultAPIPrefix, config.Fault)
 	var clustered bool
 	err := c.retry(ctx, c.api, func(ctx context.Context) error {
 		clustered = conn.ConnectedClusterName() != ""
