@@ -123,6 +123,9 @@ func (l *partitionClaim) save(ctx context.Context) error {
 	if at == l.saved {
 		return nil
 	}
+	if err := l.session.flushLetters(ctx, l.partition); err != nil {
+		return err
+	}
 	l.scratch = at.appendJSON(l.scratch[:0])
 	l.saved = cursor{} // unknown, until a swap is confirmed
 	for {

@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"iter"
 	"reflect"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -44,72 +42,12 @@ type letter struct {
 	Cause   text      `json:"cause"`
 }
 
-// A letterList has a line for each of a group's dead letters, oldest first,
-// after an empty one. Being one value, it keeps the count exact however many
-// members add to it. A letter is stored before it is listed, and unlisted
-// before it is deleted.
-type letterList []byte
-
-func listLine(p Position) string { return fmt.Sprintf("%d %d\n", p.Partition, p.Offset) }
-
-func (l letterList) len() int { return max(0, bytes.Count(l, []byte("\n"))-1) }
-
-func (l letterList) positions() (positions []Position, err error) {
-	for line := range strings.Lines(strings.TrimPrefix(string(l), "\n")) {
-		partition, offset, _ := strings.Cut(strings.TrimSpace(line), " ")
-		p, err1 := strconv.Atoi(partition)
-		o, err2 := strconv.ParseUint(offset, 10, 64)
-		if err := firstError(err1, err2); err != nil {
-			return nil, invalid("the stored list of dead letters is damaged: %w", err)
-		}
-		positions = append(positions, Position{p, o})
-	}
-	return positions, nil
-}
-
-// with returns the list with p in it.
-func (l letterList) with(p Position, limit int) (letterList, error) {
-	switch line, n := listLine(p), l.len(); {
-	case n == 0:
-		return letterList("\n" + line), nil
-	case bytes.Contains(l, []byte("\n"+line)):
-		return l, nil
-	case n >= limit:
-		return nil, fmt.Errorf("%w: the group has %d dead letters: redrive or discard some", ErrFull, n)
-	default:
-		return append(l, line...), nil
-	}
-}
-
-// without returns a copy of the list that lacks the positions.
-func (l letterList) without(positions []Position) letterList {
-	l = bytes.Clone(l)
-	for _, p := range positions {
-		line := []byte("\n" + listLine(p))
-		if i := bytes.Index(l, line); i >= 0 {
-			l = slices.Delete(l, i+1, i+len(line))
-		}
-	}
-	return l
-}
-
-// addLetter is idempotent, so an event that is delivered again after a crash
-// leaves one letter. With ErrFull it returns the list's revision.
-func (g *group) addLetter(ctx context.Context, p Position, e *driver.Entry, at cursor, cause error) (uint64, error) {
+// encodeLetter returns the stored form of the dead letter for e, at which the cursor stands.
+func encodeLetter(e *driver.Entry, at cursor, cause error) (driver.Item, error) {
 	why := fmt.Sprint(cause)
 	why = strings.ToValidUTF8(why[:min(len(why), maxCause)], "")
 	data, err := json.Marshal(letter{text(e.Key), text(e.ID), e.Time.UTC(), e.Headers, at.attempt(), at.Unreported, text(why)})
-	if err != nil {
-		return 0, err
-	}
-	item := driver.Item{Data: append(append(data, '\n'), e.Data...), Value: detach(e.Value)}
-
-	return rewrite(ctx, g.store.table, g.id.lettersKey(), func(list driver.Item) (_ driver.Item, err error) {
-		if list.Data, err = letterList(list.Data).with(p, g.policy.MaxDeadLetters); err == nil {
-			_, err = rewrite(ctx, g.store.table, g.id.letterKey(p), func(driver.Item) (driver.Item, error) { return item, nil })
-		}
-		return list, err
-	})
+	return driver.Item{Data: append(append(data, '\n'), e.Data...), Value: detach(e.Value)}, err
 }
 
 // detach copies a value that is kept in memory, where it shares an allocation
@@ -124,21 +62,6 @@ func detach(pointer any) any {
 	return own.Interface()
 }
 
-// listLetters returns the positions of the group's dead letters, oldest first.
-func (g *group) listLetters(ctx context.Context) ([]Position, error) {
-	if err := checkContext(ctx); err != nil {
-		return nil, err
-	}
-	if err := g.checkExists(ctx); err != nil {
-		return nil, err
-	}
-	list, err := g.store.table.Get(ctx, g.id.lettersKey())
-	if err != nil {
-		return nil, err
-	}
-	return letterList(list.Data).positions()
-}
-
 // among returns the positions that are also in chosen, keeping their order.
 func among(positions, chosen []Position) (both []Position) {
 	set := make(map[Position]bool, len(chosen))
@@ -151,23 +74,6 @@ func among(positions, chosen []Position) (both []Position) {
 		}
 	}
 	return both
-}
-
-// removeLetters deletes each letter as it was at the revision given for it. One
-// that has been written again since is about to be listed again, and stays.
-func (g *group) removeLetters(ctx context.Context, positions []Position, revisions []uint64) error {
-	_, err := rewrite(ctx, g.store.table, g.id.lettersKey(), func(list driver.Item) (driver.Item, error) {
-		return driver.Item{Data: letterList(list.Data).without(positions)}, nil
-	})
-	if err != nil {
-		return err
-	}
-	return g.store.engine.each(len(positions), func(i int) error {
-		if revisions[i] == 0 {
-			return nil
-		}
-		return ignoreConflict(g.store.table.Delete(ctx, g.id.letterKey(positions[i]), revisions[i]))
-	})
 }
 
 // A storedLetter is a dead letter as it was found.
@@ -204,9 +110,16 @@ func (g *Group[T]) DeadLetters(ctx context.Context) iter.Seq2[DeadLetter[T], err
 	}
 	return func(yield func(DeadLetter[T], error) bool) {
 		positions, err := g.listLetters(ctx)
+		removal := g.newRemoval(len(positions))
+		// A process that died while removing letters left them on the list. A later call makes up for a failure here.
+		defer func() { _ = removal.flush(ctx) }()
 		for i := 0; i < len(positions) && err == nil; i++ {
 			var d storedLetter[T]
-			if d, err = g.loadLetter(ctx, positions[i]); d.revision != 0 && !yield(d.DeadLetter, nil) {
+			switch d, err = g.loadLetter(ctx, positions[i]); {
+			case err != nil:
+			case d.revision == 0:
+				removal.add(positions[i])
+			case !yield(d.DeadLetter, nil):
 				return
 			}
 		}
@@ -238,15 +151,17 @@ func (g *Group[T]) Redrive(ctx context.Context, h eventbus.Handler[Record[T]], o
 	if err != nil {
 		return 0, err
 	}
+	removal := g.newRemoval(len(positions))
 	if len(only) > 0 {
 		positions = among(positions, only)
 	}
 
 	var failures []error
+	defer func() { err = errors.Join(append(failures, err, removal.flush(ctx))...) }()
 	for _, p := range positions {
 		d, err := g.loadLetter(ctx, p)
-		if err != nil {
-			return n, errors.Join(append(failures, err)...)
+		if err := firstError(err, removal.flushIfDue(ctx)); err != nil {
+			return n, err
 		}
 		if d.revision != 0 {
 			d.Attempt++
@@ -260,15 +175,11 @@ func (g *Group[T]) Redrive(ctx context.Context, h eventbus.Handler[Record[T]], o
 			}
 			n++
 		}
-		// What has been handled is deleted even if ctx ended meanwhile.
-		deleting, cancel := context.WithTimeout(context.WithoutCancel(ctx), g.policy.SessionTimeout)
-		err = g.removeLetters(deleting, []Position{p}, []uint64{d.revision})
-		cancel()
-		if err != nil {
-			return n, errors.Join(append(failures, err)...)
+		if err := removal.remove(ctx, p, d.revision); err != nil {
+			return n, err
 		}
 	}
-	return n, errors.Join(failures...)
+	return n, nil
 }
 
 // Discard deletes the dead letters at the given positions, and returns how
@@ -282,17 +193,16 @@ func (g *Group[T]) Discard(ctx context.Context, ps ...Position) (_ int, err erro
 	if err != nil {
 		return 0, err
 	}
+	removal := g.newRemoval(len(positions))
 	positions = among(positions, ps)
-	revisions := make([]uint64, len(positions))
 	err = g.store.engine.each(len(positions), func(i int) error {
 		item, err := g.store.table.Get(ctx, g.id.letterKey(positions[i]))
-		revisions[i] = item.Revision
-		return err
+		if err := firstError(err, ctx.Err()); err != nil {
+			return err
+		}
+		return removal.remove(ctx, positions[i], item.Revision)
 	})
-	if err == nil {
-		err = g.removeLetters(ctx, positions, revisions)
-	}
-	if err != nil {
+	if err := firstError(err, removal.flush(ctx)); err != nil {
 		return 0, err
 	}
 	return len(positions), nil

@@ -21,6 +21,8 @@ type Engine struct {
 	closed chan struct{}
 	claims sync.Map // cursor key → the running *partitionClaim that was started last
 
+	letterBatches letterBatches
+
 	mu       sync.Mutex
 	sessions map[string]*session // by lease
 	closing  bool

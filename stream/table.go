@@ -16,7 +16,7 @@ import (
 )
 
 // The keys of a stream's table. They and their values are a stored format,
-// described in docs/streams.md.
+// described in docs/storage-format.md.
 
 const rosterPrefix = "group."
 
@@ -100,6 +100,21 @@ func update[V any](ctx context.Context, t driver.Table, key string, change func(
 		return item, err
 	})
 	return v, revision, err
+}
+
+// overwrite stores item at key, whatever is there. The key gets a new revision even if its data stays the same.
+func overwrite(ctx context.Context, t driver.Table, key string, item driver.Item) error {
+	for ctx.Err() == nil {
+		if _, err := t.Swap(ctx, key, item); !errors.Is(err, driver.ErrConflict) {
+			return err
+		}
+		old, err := t.Get(ctx, key)
+		if err != nil {
+			return err
+		}
+		item.Revision = old.Revision
+	}
+	return ctx.Err()
 }
 
 // erase deletes key, whatever its revision.
