@@ -25,6 +25,7 @@ type Cluster struct {
 	t       testing.TB
 	configs [3]string
 	urls    [3]string
+	proxies [3][]*proxy // those on the routes from and to each node
 }
 
 // NodeName returns the server name of node i.
@@ -35,11 +36,25 @@ func NodeName(i int) string { return fmt.Sprint("n", i) }
 // "sync_interval: always".
 func StartCluster(t testing.TB, settings ...string) *Cluster {
 	t.Helper()
+	return startCluster(t, false, settings)
+}
+
+// StartProxiedCluster is [StartCluster] with a proxy on every route, for [Cluster.Isolate].
+func StartProxiedCluster(t testing.TB, settings ...string) *Cluster {
+	t.Helper()
+	return startCluster(t, true, settings)
+}
+
+func startCluster(t testing.TB, proxied bool, settings []string) *Cluster {
+	t.Helper()
 	c := &Cluster{t: t}
 	addresses := freeAddresses(t, 2*len(c.Nodes))
 	clients, routes := addresses[:len(c.Nodes)], addresses[len(c.Nodes):]
 	for i := range c.Nodes {
-		dir := t.TempDir()
+		dir, advertised, peers := t.TempDir(), routes[i], routes
+		if proxied {
+			advertised, peers = c.proxyRoutes(i, routes)
+		}
 		c.urls[i], c.configs[i] = "nats://"+clients[i], filepath.Join(dir, "nats.conf")
 		config := fmt.Sprintf(`server_name: %s
 listen: %q
@@ -50,9 +65,10 @@ jetstream {
 cluster {
   name: test
   listen: %q
+  advertise: %q
   routes: ["nats://%s"]
 }
-`, NodeName(i), clients[i], dir, strings.Join(settings, "\n"), routes[i], strings.Join(routes, `", "nats://`))
+`, NodeName(i), clients[i], dir, strings.Join(settings, "\n"), routes[i], advertised, strings.Join(peers, `", "nats://`))
 		must(t, os.WriteFile(c.configs[i], []byte(config), 0o600))
 	}
 	for i := range c.Nodes {
@@ -63,6 +79,40 @@ cluster {
 	}
 	return c
 }
+
+// proxyRoutes returns the addresses at which node i is to reach each node, and
+// a dead end for it to advertise, so that no node learns a way around the proxies.
+func (c *Cluster) proxyRoutes(i int, routes []string) (advertised string, peers []string) {
+	peers = slices.Clone(routes)
+	for j := range peers {
+		if j != i {
+			p := startProxy(c.t, routes[j])
+			peers[j], c.proxies[i], c.proxies[j] = p.address(), append(c.proxies[i], p), append(c.proxies[j], p)
+		}
+	}
+	deadEnd := startProxy(c.t, routes[i])
+	deadEnd.setCut(true)
+	return deadEnd.address(), peers
+}
+
+// Isolate cuts the routes of node i, in a proxied cluster. Clients still reach it.
+func (c *Cluster) Isolate(i int) {
+	c.t.Helper()
+	if len(c.proxies[i]) == 0 {
+		c.t.Fatal("Isolate needs StartProxiedCluster")
+	}
+	for _, p := range c.proxies[i] {
+		p.setCut(true)
+	}
+}
+
+// URLFrom is [Cluster.URL] with node i first.
+func (c *Cluster) URLFrom(i int) string {
+	return strings.Join(slices.Concat(c.urls[i:], c.urls[:i]), ",")
+}
+
+// NodeURL names node i alone.
+func (c *Cluster) NodeURL(i int) string { return c.urls[i] }
 
 // URL names every node, in the form that nats.Connect takes.
 func (c *Cluster) URL() string { return strings.Join(c.urls[:], ",") }
