@@ -90,7 +90,7 @@ func (a *appender) run() {
 			abort()
 			return
 		}
-		stored, err := a.writer.write(ctx, batch, a.noteFault)
+		stored, err := a.writer.write(ctx, batch, a.recordFault)
 		a.settle(stored, err)
 		abort()
 		// The callers just answered are likely to be back at once. Let them join the next write.
@@ -98,7 +98,7 @@ func (a *appender) run() {
 	}
 }
 
-func (a *appender) noteFault(err error) {
+func (a *appender) recordFault(err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.fault = err

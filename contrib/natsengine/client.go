@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -26,10 +27,13 @@ type client struct {
 	// api keeps a crowd of callers from queueing so many requests in the server
 	// that all of them time out and are sent again.
 	api *semaphore.Weighted
+
+	budget    *budget
+	sawQuorum atomic.Bool // since the watchdog last looked
 }
 
 func newClient(conn *nats.Conn, apiPrefix string, fault func() error) *client {
-	return &client{conn: conn, apiPrefix: apiPrefix, fault: fault, api: semaphore.NewWeighted(128)}
+	return &client{conn: conn, apiPrefix: apiPrefix, fault: fault, api: semaphore.NewWeighted(128), budget: newBudget()}
 }
 
 // exchange makes one request and decodes the answer, unless that is nil.
@@ -114,6 +118,8 @@ func (r *remote) publish(ctx context.Context, m *nats.Msg) (ack jetstream.PubAck
 	switch {
 	case err == nil && ack.Sequence == 0:
 		return ack, fmt.Errorf("%w: something else answers on %s", errNoAnswer, m.Subject)
+	case err == nil && !ack.Duplicate:
+		r.sawQuorum.Store(true)
 	case errors.Is(err, nats.ErrNoResponders):
 		// A stream without a leader and one that is gone look alike. The
 		// question is brief, as it goes unanswered in an election.
@@ -146,28 +152,22 @@ func (r *remote) info(ctx context.Context, request infoRequest) (i info, err err
 	return i, err
 }
 
-// A query finds the last message on a subject, or the first from some place on.
-type query struct {
-	LastOn   string    `json:"last_by_subj,omitempty"`
-	NextOn   string    `json:"next_by_subj,omitempty"`
-	Sequence uint64    `json:"seq,omitempty"`
-	Since    time.Time `json:"start_time,omitzero"`
-}
-
-type storedMessage struct {
-	Sequence uint64 `json:"seq"` // 0 if there is no such message
-	Header   []byte `json:"hdrs"`
-	Data     []byte `json:"data"`
-}
-
-// find asks the stream's leader for a message.
-func (r *remote) find(ctx context.Context, q query) (storedMessage, error) {
-	var answer struct{ Message storedMessage }
-	err := r.ask(ctx, "STREAM.MSG.GET."+r.stream(), q, &answer)
-	if code(err) == codeNoMessage {
-		err = nil
+// hasQuorum reports whether the leader that answered is still the leader. One
+// that is cut off goes on answering for up to 20 seconds, while the others
+// elect a successor and take writes. They wait at least four seconds before
+// they do, and a healthy leader hears from them every second or two.
+func (i *info) hasQuorum() bool {
+	const lease = 3 * time.Second
+	if i.Config.Replicas <= 1 {
+		return true
 	}
-	return answer.Message, err
+	votes := 1
+	for _, peer := range i.Cluster.Replicas {
+		if peer.Active > 0 && peer.Active < lease { // 0 is never
+			votes++
+		}
+	}
+	return votes > (len(i.Cluster.Replicas)+1)/2
 }
 
 // reconfigure changes the stream's configuration, and keeps whatever else an operator has set.

@@ -52,6 +52,7 @@ const (
 	errDisconnected transientError = "not connected to a NATS server"
 	errNoAnswer     transientError = "no answer from JetStream" // the only one that leaves a write in doubt
 	errNoLeader     transientError = "the JetStream stream has no leader"
+	errNoQuorum     transientError = "the JetStream stream's leader has lost touch with its replicas"
 	errCatchingUp   transientError = "a replica is catching up"
 )
 

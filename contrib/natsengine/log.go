@@ -38,14 +38,21 @@ func (l *log) Bounds(ctx context.Context) (b driver.Bounds, err error) {
 	return b, err
 }
 
-// bounds asks the leader, once.
+// bounds asks the leader, once. Callers take an offset beyond the end for data
+// that the store has lost, so only a leader with a quorum is believed.
 func (r *remote) bounds(ctx context.Context) (driver.Bounds, error) {
 	i, err := r.info(ctx, infoRequest{})
+	if err != nil {
+		return driver.Bounds{}, err
+	}
+	if !i.hasQuorum() {
+		return driver.Bounds{}, errNoQuorum
+	}
 	b := driver.Bounds{First: i.State.LastSeq, Next: i.State.LastSeq}
 	if i.State.Msgs > 0 {
 		b.First = i.State.FirstSeq - 1
 	}
-	return b, err
+	return b, nil
 }
 
 func (l *log) OffsetAt(ctx context.Context, t time.Time) (uint64, error) {
@@ -59,15 +66,26 @@ func (l *log) OffsetAt(ctx context.Context, t time.Time) (uint64, error) {
 	case t.After(time.Unix(0, math.MaxInt64)):
 		return b.Next, nil
 	}
-	var m storedMessage
+	// A consumer tells where it would start without sending the event, which may be large.
+	var offset uint64
 	err = l.do(ctx, func(ctx context.Context) error {
-		m, err = l.find(ctx, query{NextOn: ">", Since: t.UTC()})
+		since := t.UTC()
+		created, err := l.createConsumer(ctx, jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverByStartTimePolicy, OptStartTime: &since})
+		if err != nil {
+			return err
+		}
+		l.deleteConsumer(created.Name)
+		if offset = max(created.Delivered.Stream, b.First); created.NumPending > 0 || offset >= b.Next {
+			return nil
+		}
+		// Its replica is behind, or the log's last events have been removed.
+		m, err := l.find(ctx, query{NextOn: ">", Sequence: offset + 1})
+		if offset = b.Next; m.Sequence > 0 {
+			return errCatchingUp
+		}
 		return err
 	})
-	if m.Sequence == 0 {
-		return b.Next, err
-	}
-	return m.Sequence - 1, err
+	return offset, err
 }
 
 func (l *log) Trim(ctx context.Context, before uint64) error {

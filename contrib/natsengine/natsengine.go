@@ -12,6 +12,10 @@
 // that crashed. The engine's own retries never store an event twice. An append
 // that returns an error may still have been stored: repeat it with the same ID.
 //
+// If the connection's node shows no sign of a quorum for about six seconds, and
+// the connection knows other nodes, the engine makes it reconnect. Its other
+// users see an ordinary reconnect.
+//
 // An acknowledged event is on a majority of its replicas. Whether it has
 // reached their disks is the operator's choice: see docs/durability.md.
 package natsengine
@@ -77,6 +81,7 @@ func New(conn *nats.Conn, opts ...Option) (*stream.Engine, error) {
 	if err != nil {
 		return nil, fmt.Errorf("natsengine: %w", err)
 	}
+	s.watchNodeUntilClosed()
 	var d driver.Driver = s
 	if config.Wrap != nil {
 		d = config.Wrap(d)
@@ -106,6 +111,7 @@ func connect(ctx context.Context, conn *nats.Conn, config natsconfig.Config) (*s
 		return nil, fmt.Errorf("%w: the connection is nil", stream.ErrInvalid)
 	}
 	c := newClient(conn, jetstream.DefaultAPIPrefix, config.Fault)
+	defer c.watchNode(namespace(config.Prefix).catalog())()
 	var clustered bool
 	err := c.retry(ctx, c.api, func(ctx context.Context) error {
 		clustered = conn.ConnectedClusterName() != ""

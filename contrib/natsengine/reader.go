@@ -8,7 +8,7 @@ import (
 )
 
 // A reader is a place in a log. The consumer that feeds it holds nothing of
-// value, and is replaced at the first sign of trouble.
+// value, and is replaced at the first sign of a fault.
 type reader struct {
 	log         *remote
 	next, until uint64
@@ -67,22 +67,20 @@ func (r *reader) prepare(ctx context.Context) error {
 // say: a consumer may sit on a replica that is slow, or that has yet to expire
 // the same entries, as each does by its own clock.
 func (r *reader) skipWhatIsGone(ctx context.Context) error {
-	if r.until == driver.NoEnd {
-		b, err := r.log.bounds(ctx)
-		if err == nil {
-			r.next = max(r.next, b.First)
+	b, err := r.log.bounds(ctx)
+	switch {
+	case err != nil:
+		return err
+	case b.First >= r.until:
+		return io.EOF
+	case r.consumer == nil: // otherwise what lies before First may be on its way
+		r.next = max(r.next, b.First)
+	case r.consumer.idle: // The last entries may have been damaged or deleted.
+		m, err := r.log.find(ctx, query{NextOn: ">", Sequence: r.next + 1})
+		if err == nil && (m.Sequence == 0 || m.Sequence > r.until) {
+			return io.EOF
 		}
 		return err
-	}
-	m, err := r.log.find(ctx, query{NextOn: ">", Sequence: r.next + 1})
-	if err != nil {
-		return err
-	}
-	if m.Sequence == 0 || m.Sequence > r.until {
-		return io.EOF
-	}
-	if r.consumer == nil { // otherwise what lies before it may be on its way
-		r.next = m.Sequence - 1
 	}
 	return nil
 }

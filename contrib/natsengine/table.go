@@ -19,16 +19,8 @@ type table struct{ remote }
 
 const tombstoneTTL = "1s"
 
-func (t *table) last(ctx context.Context, key string) (m storedMessage, err error) {
-	err = t.do(ctx, func(ctx context.Context) error {
-		m, err = t.find(ctx, query{LastOn: t.subject(key)})
-		return err
-	})
-	return m, err
-}
-
 func (t *table) Get(ctx context.Context, key string) (driver.Item, error) {
-	m, err := t.last(ctx, key)
+	m, err := t.last(ctx, t.subject(key))
 	if err != nil || len(m.Data) == 0 {
 		return driver.Item{}, err
 	}
@@ -42,7 +34,7 @@ func (t *table) Swap(ctx context.Context, key string, item driver.Item) (uint64,
 			return revision, err
 		}
 		// A key is absent under a tombstone too.
-		m, err := t.last(ctx, key)
+		m, err := t.last(ctx, t.subject(key))
 		if err != nil {
 			return 0, err
 		}

@@ -42,6 +42,9 @@ type writer struct {
 	confirmed uint64 // the last sequence known to have been stored on it
 	expected  uint64 // the same, or 0 once that message has been trimmed
 	batches   uint64
+
+	// Whether the write in progress, and the one last confirmed, end in an event beyond maxFindable.
+	writingLarge, confirmedLarge bool
 }
 
 // A receipt covers the first count events of a write.
@@ -66,12 +69,13 @@ func (w *writer) batchSize(waiting int) int {
 
 // write stores all of events or none. If the server objects to a batch only as
 // a batch, it returns no receipt and no error, and batchSize falls, down to the
-// single event that gets an answer of its own. It tells held of each failed attempt.
-func (w *writer) write(ctx context.Context, events []event, held func(error)) (stored receipt, err error) {
+// single event that gets an answer of its own. It reports each failed attempt to onFault.
+func (w *writer) write(ctx context.Context, events []event, onFault func(error)) (stored receipt, err error) {
 	var unanswered time.Time // when the first attempt of unknown outcome was sent
+	w.writingLarge = events[len(events)-1].size() > maxFindable
 	err = w.log.doWrite(ctx, func(ctx context.Context) error {
 		if stored, err = w.try(ctx, events, &unanswered); transient(err) {
-			held(err)
+			onFault(err)
 		}
 		return err
 	})
@@ -152,11 +156,16 @@ func (w *writer) try(ctx context.Context, events []event, unanswered *time.Time)
 }
 
 func (w *writer) confirm(last uint64, count int) receipt {
-	w.confirmed, w.expected = last, last
+	w.confirmed, w.expected, w.confirmedLarge = last, last, w.writingLarge
 	return receipt{first: last - uint64(count), count: count}
 }
 
+// last returns the last message on the writer's subject, or only its sequence if it may be large.
 func (w *writer) last(ctx context.Context) (storedMessage, error) {
+	if w.writingLarge || w.confirmedLarge {
+		sequence, err := w.log.lastSequence(ctx, w.log.subject(w.token))
+		return storedMessage{Sequence: sequence}, err
+	}
 	return w.log.find(ctx, query{LastOn: w.log.subject(w.token)})
 }
 
@@ -168,7 +177,7 @@ func (w *writer) trace(ctx context.Context, count int, sent time.Time) (receipt,
 		return receipt{}, err
 	}
 	if last.Sequence > w.confirmed {
-		if header, _ := nats.DecodeHeadersMsg(last.Header); count > 1 && header.Get(headerBatchCommit) == "" {
+		if header, _ := nats.DecodeHeadersMsg(last.Header); count > 1 && last.Header != nil && header.Get(headerBatchCommit) == "" {
 			return receipt{}, fmt.Errorf("the server stored only part of a batch in %s; see its log", w.log.stream())
 		}
 		return w.confirm(last.Sequence, count), nil
