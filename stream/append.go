@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"github.com/eventbus/eventbus/internal/driver"
-	"github.com/eventbus/eventbus/internal/memory"
 )
 
 // Append stores v, as firmly as the engine can, and does not wait for any
@@ -22,7 +21,7 @@ func (s *Stream[T]) Append(ctx context.Context, v T) (r Receipt, err error) {
 	if s.unmade() {
 		return Receipt{}, errNoStream
 	}
-	if len(s.engine.hooks) > 0 {
+	if s.engine.hooks.observeAppends() {
 		receipts, err := s.AppendMessages(ctx, Message[T]{Value: v})
 		if err != nil {
 			return Receipt{}, err
@@ -36,7 +35,7 @@ func (s *Stream[T]) Append(ctx context.Context, v T) (r Receipt, err error) {
 	}
 	if err == nil && !s.encodes {
 		var stored bool
-		if r.Offset, r.Duplicate, stored = memory.TryAppend(s.partitions[r.Partition].Log, key, id, v); stored {
+		if r.Offset, r.Duplicate, stored = s.appendInPlace(r.Partition, key, id, v); stored {
 			return r, nil
 		}
 	}
@@ -80,7 +79,7 @@ func (s *Stream[T]) AppendMessages(ctx context.Context, ms ...Message[T]) (recei
 			return nil, err
 		}
 	}
-	if len(s.engine.hooks) > 0 {
+	if s.engine.hooks.observeAppends() {
 		return s.writeObserved(ctx, b)
 	}
 	return s.writeBatch(ctx, b)
@@ -170,7 +169,7 @@ type run struct {
 
 // writeBatch returns the confirmed prefix of b.receipts.
 func (s *store) writeBatch(ctx context.Context, b batch) ([]Receipt, error) {
-	if s.engine.traits.Local {
+	if s.engine.inMemory() {
 		// With no round trips to save, keeping to the caller's order means
 		// that nothing is stored beyond a failure.
 		for i := range b.entries {
@@ -227,13 +226,15 @@ func (b batch) split(partitions int) (runs []run) {
 // write appends to one partition, making room as needed, and returns how many
 // of the entries are confirmed.
 func (s *store) write(ctx context.Context, p int, entries []driver.Entry) (confirmed int, err error) {
+	refused := refusal{partition: p, roomAt: driver.NoEnd}
 	for {
 		n, err := s.partitions[p].Append(ctx, entries[confirmed:])
 		confirmed += n
 		if err == nil || !errors.Is(err, ErrFull) {
 			return confirmed, err
 		}
-		if err := s.makeRoom(ctx, p, len(entries)-confirmed); err != nil {
+		refused.entries = len(entries) - confirmed
+		if err := s.makeRoom(ctx, &refused); err != nil {
 			return confirmed, err
 		}
 	}

@@ -199,8 +199,8 @@ func (g *Group[T]) admit(r *Record[T], partition int, e *driver.Entry, at *curso
 // handle calls h inside the hooks, and returns a panic in either as an error.
 func (g *Group[T]) handle(ctx context.Context, h eventbus.Handler[Record[T]], r *Record[T]) (err error) {
 	defer catch(&err)
-	hooks := g.store.engine.hooks
-	if len(hooks) == 0 {
+	hooks := &g.store.engine.hooks
+	if !hooks.observeHandlers() {
 		return h(ctx, *r)
 	}
 	d := Delivery{Envelope{g.store.name, r.Key, r.ID, r.Headers}, r.Position, g.name, r.Attempt}

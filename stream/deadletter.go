@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"reflect"
 	"strings"
 	"time"
 
@@ -47,19 +46,7 @@ func encodeLetter(e *driver.Entry, at cursor, cause error) (driver.Item, error) 
 	why := fmt.Sprint(cause)
 	why = strings.ToValidUTF8(why[:min(len(why), maxCause)], "")
 	data, err := json.Marshal(letter{text(e.Key), text(e.ID), e.Time.UTC(), e.Headers, at.attempt(), at.Unreported, text(why)})
-	return driver.Item{Data: append(append(data, '\n'), e.Data...), Value: detach(e.Value)}, err
-}
-
-// detach copies a value that is kept in memory, where it shares an allocation
-// with its neighbours. A dead letter would keep them all from being freed.
-func detach(pointer any) any {
-	if pointer == nil {
-		return nil
-	}
-	v := reflect.ValueOf(pointer).Elem()
-	own := reflect.New(v.Type())
-	own.Elem().Set(v)
-	return own.Interface()
+	return withPayload(append(data, '\n'), e), err
 }
 
 // among returns the positions that are also in chosen, keeping their order.
@@ -94,7 +81,8 @@ func (g *Group[T]) loadLetter(ctx context.Context, p Position) (d storedLetter[T
 	if err := parse(key, head, &l); err != nil {
 		return d, err
 	}
-	e := driver.Entry{Key: string(l.Key), ID: string(l.ID), Time: l.Time, Headers: l.Headers, Data: data, Value: item.Value, Offset: p.Offset}
+	e := driver.Entry{Key: string(l.Key), ID: string(l.ID), Time: l.Time, Headers: l.Headers, Offset: p.Offset}
+	restorePayload(&e, item, data)
 	d.revision, d.Attempt, d.Lost, d.Cause = item.Revision, l.Attempt, l.Lost, string(l.Cause)
 	if d.unfit = g.stream.decode(&d.Record, p.Partition, &e); d.unfit != nil {
 		d.Raw, _ = payload(&e) // a value kept in memory may have no encoding at all

@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/eventbus/eventbus/internal/driver"
-	"github.com/eventbus/eventbus/internal/memory"
 )
 
 // An Engine holds streams.
@@ -16,12 +15,12 @@ type Engine struct {
 	driver driver.Driver
 	traits driver.Traits
 	logger *slog.Logger // nil means the default at the time of logging
-	hooks  hookList
-	stops  []func()
+	hooks  engineHooks
 	closed chan struct{}
 	claims sync.Map // cursor key → the running *partitionClaim that was started last
 
 	letterBatches letterBatches
+	reportedLoss  reportedLoss
 
 	mu       sync.Mutex
 	sessions map[string]*session // by lease
@@ -36,12 +35,7 @@ type Option func(*Engine)
 func WithLogger(l *slog.Logger) Option { return func(e *Engine) { e.logger = l } }
 
 // WithHooks adds hooks. It may be given more than once; the first is outermost.
-func WithHooks(h Hooks) Option { return func(e *Engine) { e.hooks = append(e.hooks, h) } }
-
-// Memory returns an engine whose streams last until it is closed. Unless a
-// stream has a [Codec], values are kept as they are and shared by all who read
-// them, so they must not be changed once appended.
-func Memory(opts ...Option) *Engine { return NewEngine(new(memory.Driver), opts...) }
+func WithHooks(h Hooks) Option { return func(e *Engine) { e.hooks.add(h) } }
 
 // NewEngine returns an engine that owns d. It serves the engines in this
 // repository: the driver interface is internal, and may change in any release.
@@ -50,12 +44,13 @@ func NewEngine(d driver.Driver, opts ...Option) *Engine {
 		return new(Engine)
 	}
 	e := &Engine{driver: d, traits: d.Traits(), closed: make(chan struct{}), sessions: map[string]*session{}}
+	e.reportedLoss.byStream = map[string]map[groupID][]uint64{}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(e)
 		}
 	}
-	e.stops = e.hooks.start(e)
+	e.hooks.start(e)
 	return e
 }
 
@@ -82,6 +77,7 @@ func (e *Engine) Delete(ctx context.Context, name string) (err error) {
 	if err := checkName(ctx, name); err != nil {
 		return err
 	}
+	defer e.reportedLoss.keepOnly(name, nil)
 	return e.driver.Delete(ctx, name)
 }
 
@@ -109,9 +105,8 @@ func (e *Engine) Close() error {
 	for _, s := range sessions {
 		<-s.done
 	}
-	for _, stop := range slices.Backward(e.stops) {
-		stop()
-	}
+	e.warnOfUnhandled()
+	e.hooks.stop()
 	return e.driver.Close()
 }
 
@@ -156,7 +151,7 @@ func (e *Engine) log() *slog.Logger {
 // each calls f for 0 to n-1 and returns the first error. The calls overlap if
 // each costs a round trip.
 func (e *Engine) each(n int, f func(i int) error) error {
-	if e.traits.Local || n == 1 {
+	if e.inMemory() || n == 1 {
 		for i := range n {
 			if err := f(i); err != nil {
 				return err

@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"runtime/debug"
 
 	"github.com/eventbus/eventbus"
 	"github.com/eventbus/eventbus/internal/driver"
 	"github.com/eventbus/eventbus/internal/retry"
+	"github.com/eventbus/eventbus/internal/usercode"
 )
 
 // Test for these with [errors.Is]. The errors that wrap them name the stream,
@@ -98,7 +98,7 @@ func refusePanic(err *error) {
 	}
 }
 
-func panicked(v any) error { return &eventbus.PanicError{Value: v, Stack: debug.Stack()} }
+func panicked(v any) error { return (*eventbus.PanicError)(usercode.Recovered(v)) }
 
 // failureAttrs describes a handler's failure to a logger, with the stack of a panic.
 func failureAttrs(cause error) []any {

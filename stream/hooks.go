@@ -2,10 +2,13 @@ package stream
 
 import (
 	"context"
-	"slices"
+
+	"github.com/eventbus/eventbus"
+	"github.com/eventbus/eventbus/internal/usercode"
 )
 
 // Hooks observe an engine. Each is optional, as is each function they return.
+// A panic in any of them is logged, and changes nothing for the operation.
 type Hooks struct {
 	// Start is called with the new engine, and stop by [Engine.Close] while
 	// the engine still answers. Between them is the time to poll [Engine.Stats].
@@ -37,49 +40,62 @@ type Delivery struct {
 	Attempt int
 }
 
-type hookList []Hooks
-
-func (hooks hookList) start(e *Engine) (stops []func()) {
-	for _, h := range hooks {
-		if h.Start != nil {
-			if stop := h.Start(e); stop != nil {
-				stops = append(stops, stop)
-			}
-		}
-	}
-	return stops
+// engineHooks are the hooks of one engine, as a chain for each operation.
+type engineHooks struct {
+	life     usercode.Hooks[*Engine, func()]
+	appends  usercode.Hooks[Envelope, func(Receipt, error)]
+	handlers usercode.Hooks[Delivery, func(error)]
+	stops    []func()
 }
 
-func (hooks hookList) append(ctx context.Context, e Envelope) func(Receipt, error) {
-	var dones []func(Receipt, error)
-	for _, h := range hooks {
-		if h.Append != nil {
-			if done := h.Append(ctx, e); done != nil {
-				dones = append(dones, done)
-			}
-		}
+func (hooks *engineHooks) add(h Hooks) {
+	if h.Start != nil {
+		hooks.life.Chain = append(hooks.life.Chain, func(ctx context.Context, e *Engine) (context.Context, func()) {
+			return ctx, h.Start(e)
+		})
 	}
-	return func(r Receipt, err error) {
-		for _, done := range slices.Backward(dones) {
-			done(r, err)
+	if h.Append != nil {
+		hooks.appends.Chain = append(hooks.appends.Chain, func(ctx context.Context, e Envelope) (context.Context, func(Receipt, error)) {
+			return ctx, h.Append(ctx, e)
+		})
+	}
+	if h.Handle != nil {
+		hooks.handlers.Chain = append(hooks.handlers.Chain, h.Handle)
+	}
+}
+
+func (hooks *engineHooks) start(e *Engine) {
+	logPanic := func(ctx context.Context, p *usercode.Panic) {
+		e.log().ErrorContext(ctx, "a hook panicked", failureAttrs((*eventbus.PanicError)(p))...)
+	}
+	hooks.life.OnPanic, hooks.appends.OnPanic, hooks.handlers.OnPanic = logPanic, logPanic, logPanic
+	_, hooks.stops = hooks.life.Enter(context.Background(), e, nil)
+}
+
+func (hooks *engineHooks) stop() {
+	hooks.life.Leave(context.Background(), hooks.stops, func(stop func()) {
+		if stop != nil {
+			stop()
 		}
+	})
+}
+
+func (hooks *engineHooks) observeAppends() bool  { return len(hooks.appends.Chain) > 0 }
+func (hooks *engineHooks) observeHandlers() bool { return len(hooks.handlers.Chain) > 0 }
+
+// append calls the Append hooks, and returns a function that tells them the outcome.
+func (hooks *engineHooks) append(ctx context.Context, e Envelope) func(Receipt, error) {
+	_, dones := hooks.appends.Enter(ctx, e, nil)
+	return func(r Receipt, err error) {
+		hooks.appends.Leave(ctx, dones, func(done func(Receipt, error)) {
+			if done != nil {
+				done(r, err)
+			}
+		})
 	}
 }
 
 // handle runs call, which must not panic, inside the Handle hooks.
-func (hooks hookList) handle(ctx context.Context, d Delivery, call func(context.Context) error) (err error) {
-	if len(hooks) == 0 {
-		return call(ctx)
-	}
-	if hook := hooks[0].Handle; hook != nil {
-		inner, done := hook(ctx, d)
-		if inner != nil {
-			ctx = inner
-		}
-		if done != nil {
-			err = errGoexit // stands if call never returns
-			defer func() { done(err) }()
-		}
-	}
-	return hooks[1:].handle(ctx, d, call)
+func (hooks *engineHooks) handle(ctx context.Context, d Delivery, call func(context.Context) error) error {
+	return usercode.Around(ctx, &hooks.handlers, d, errGoexit, call)
 }

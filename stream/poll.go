@@ -28,7 +28,7 @@ func (m *Member[T]) Poll(ctx context.Context, limit int) (_ []Record[T], err err
 		if err != nil {
 			return nil, err
 		}
-		if s.store.engine.traits.Local {
+		if s.store.engine.inMemory() {
 			m.gather(ctx, limit)
 		}
 		records, changed, pause := m.take(limit)

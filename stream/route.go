@@ -13,13 +13,15 @@ func ByKey(key string, partitions int) int {
 }
 
 // RoundRobin returns a router that ignores keys and takes the partitions in
-// turn. It gives up order by key, and a repeated ID is caught only if it lands
-// on the same partition.
+// turn, from 0. It gives up order by key, and a repeated ID is caught only if it
+// lands on the same partition.
 func RoundRobin() func(key string, partitions int) int {
 	var turns atomic.Uint64
-	return func(_ string, partitions int) int {
-		return int((turns.Add(1) - 1) % uint64(partitions))
-	}
+	return func(_ string, partitions int) int { return nextTurn(&turns, partitions) }
+}
+
+func nextTurn(turns *atomic.Uint64, partitions int) int {
+	return int((turns.Add(1) - 1) % uint64(partitions))
 }
 
 // WithRouter returns a handle to the same stream that has router as its
@@ -45,7 +47,7 @@ func (s *Stream[T]) route(key, id string) (int, error) {
 	if by := cmp.Or(key, id); by != "" {
 		return ByKey(by, n), nil
 	}
-	return s.inTurn("", n), nil
+	return nextTurn(&s.turns, n), nil
 }
 
 // murmur2 is the 32-bit MurmurHash2, with Kafka's seed.

@@ -3,7 +3,9 @@ package stream
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
+	"sync"
 
 	"github.com/eventbus/eventbus/internal/driver"
 )
@@ -42,6 +44,8 @@ type GroupPosition struct {
 	// Lag counts the events that are held and not yet handled.
 	Lag uint64
 	// Lost counts the events that were ever removed before the group read them.
+	// It never falls. If a member in another engine is so far behind that events go
+	// between its reading and committing them, this engine may count those too.
 	Lost uint64
 	// Failures counts the failed attempts at the event at Position.
 	Failures int
@@ -98,9 +102,11 @@ func (e *Engine) stats(ctx context.Context, name string, stored driver.Stream) (
 	if err != nil {
 		return Stats{}, err
 	}
+	groups := map[groupID]bool{}
 	for _, key := range keys {
 		r, revision, err := load[roster](ctx, s.table, key)
 		if err == nil && revision != 0 && !r.Deleting {
+			groups[r.ID] = true
 			var g GroupStats
 			g, err = s.groupStats(ctx, &r, stats.Bounds)
 			stats.Groups = append(stats.Groups, g)
@@ -109,6 +115,7 @@ func (e *Engine) stats(ctx context.Context, name string, stored driver.Stream) (
 			return Stats{}, err
 		}
 	}
+	e.reportedLoss.keepOnly(name, groups)
 	slices.SortFunc(stats.Groups, func(a, b GroupStats) int { return cmp.Compare(a.Name, b.Name) })
 	return stats, nil
 }
@@ -141,6 +148,7 @@ func (s *store) groupStats(ctx context.Context, r *roster, bounds []Bounds) (Gro
 	if err != nil {
 		return g, err
 	}
+	s.engine.reportedLoss.raise(s.name, r.ID, g.Positions)
 	for _, p := range g.Positions {
 		g.Lag += p.Lag
 		g.Lost += p.Lost
@@ -148,4 +156,42 @@ func (s *store) groupStats(ctx context.Context, r *roster, bounds []Bounds) (Gro
 	list, err := s.table.Get(ctx, r.ID.lettersKey())
 	g.DeadLetters = letterList(list.Data).len()
 	return g, err
+}
+
+// reportedLoss keeps the highest Lost that an engine has reported for each partition of a group. Until a member
+// commits, a loss is only inferred from where the group stands, and a commit or a Seek can take that away.
+type reportedLoss struct {
+	mu       sync.Mutex
+	byStream map[string]map[groupID][]uint64 // only for groups that have lost something
+}
+
+// raise makes each position's Lost no less than was reported before, and remembers it.
+func (r *reportedLoss) raise(stream string, id groupID, positions []GroupPosition) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	highest := r.byStream[stream][id]
+	if highest == nil {
+		if !slices.ContainsFunc(positions, func(p GroupPosition) bool { return p.Lost > 0 }) {
+			return
+		}
+		if r.byStream[stream] == nil {
+			r.byStream[stream] = map[groupID][]uint64{}
+		}
+		highest = make([]uint64, len(positions))
+		r.byStream[stream][id] = highest
+	}
+	for p := range positions {
+		highest[p] = max(highest[p], positions[p].Lost)
+		positions[p].Lost = highest[p]
+	}
+}
+
+// keepOnly forgets the stream's other groups.
+func (r *reportedLoss) keepOnly(stream string, groups map[groupID]bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	maps.DeleteFunc(r.byStream[stream], func(id groupID, _ []uint64) bool { return !groups[id] })
+	if len(r.byStream[stream]) == 0 {
+		delete(r.byStream, stream)
+	}
 }

@@ -2,9 +2,11 @@ package stream
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"log/slog"
+	"math/rand/v2"
 	"reflect"
+	"sync/atomic"
 	"time"
 
 	"github.com/eventbus/eventbus/internal/driver"
@@ -63,7 +65,7 @@ type store struct {
 	table      driver.Table
 	settings   driver.Settings // as they were when the stream was opened
 	partitions []partition
-	inTurn     func(string, int) int
+	turns      atomic.Uint64 // picks the partition of the next message that has neither key nor ID
 }
 
 type partition struct {
@@ -77,7 +79,9 @@ type partition struct {
 // Without a Codec, an engine that encodes returns [ErrInvalid] if T is an
 // interface, or is or contains something that JSON cannot restore at all, such
 // as a struct with no exported field. Unexported fields beside exported ones
-// pass, and are lost. T is not compared with the types of earlier openers.
+// pass, and are lost. An append is [ErrInvalid] if JSON would drop an exported
+// field that is set, as it does those beside an embedded [time.Time].
+// T is not compared with the types of earlier openers.
 //
 // Lowering MaxEvents below the number of unread events in a partition is
 // [ErrFull], unless OnFull is [DropOldest].
@@ -90,19 +94,18 @@ func Open[T any](ctx context.Context, e *Engine, name string, c Config[T]) (_ *S
 		return nil, err
 	}
 	t := reflect.TypeFor[T]()
-	s := &Stream[T]{config: c, encodes: c.Codec != nil || !e.traits.Local}
+	s := &Stream[T]{config: c, encodes: c.Codec != nil || !e.inMemory()}
 	s.mayBeNil = t.Kind() == reflect.Pointer || t.Kind() == reflect.Interface
 	if c.Codec == nil {
-		s.config.Codec = jsonCodec[T]{}
+		s.config.Codec = newJSONCodec[T]()
 		if err := checkJSON(t); err != nil && s.encodes {
 			return nil, err
 		}
 	}
 
-	var stored driver.Stream
-	if c.MustExist {
-		stored, err = e.driver.Open(ctx, name)
-	} else {
+	stored, err := e.driver.Open(ctx, name)
+	isNew := errors.Is(err, ErrNotFound) && !c.MustExist
+	if isNew {
 		stored, err = e.driver.Create(ctx, name, c.initial(e.traits))
 	}
 	if err != nil {
@@ -111,7 +114,11 @@ func Open[T any](ctx context.Context, e *Engine, name string, c Config[T]) (_ *S
 	if s.store, err = newStore(ctx, e, name, stored); err != nil {
 		return nil, err
 	}
-	if err := e.each(len(s.partitions), func(p int) error { return s.mend(ctx, p) }); err != nil {
+	if !isNew {
+		// Otherwise programs that open the stream, append once and end would all choose partition 0.
+		s.turns.Store(rand.Uint64N(uint64(len(s.partitions))))
+	}
+	if err := e.each(len(s.partitions), func(p int) error { return s.repair(ctx, p) }); err != nil {
 		return nil, err
 	}
 	if err := s.configure(ctx, c.over(s.settings)); err != nil {
@@ -125,28 +132,11 @@ func newStore(ctx context.Context, e *Engine, name string, stored driver.Stream)
 	if err != nil {
 		return nil, err
 	}
-	s := &store{engine: e, name: name, stored: stored, table: stored.Table(), settings: settings, inTurn: RoundRobin()}
+	s := &store{engine: e, name: name, stored: stored, table: stored.Table(), settings: settings}
 	for p := range settings.Partitions {
 		s.partitions = append(s.partitions, partition{stored.Log(p), newGate()})
 	}
 	return s, nil
-}
-
-// configure stores the settings if they differ from the stored ones.
-func (s *store) configure(ctx context.Context, want driver.Settings) error {
-	if want.Partitions != s.settings.Partitions {
-		return fmt.Errorf("%w: the stream has %d partitions, not %d", ErrConfigMismatch, s.settings.Partitions, want.Partitions)
-	}
-	if reflect.DeepEqual(want, s.settings) {
-		return nil
-	}
-	if want.MaxEvents < s.settings.MaxEvents && want.OnFull != driver.DropOldest {
-		if err := s.shrink(ctx, uint64(want.MaxEvents)); err != nil {
-			return err
-		}
-	}
-	s.settings = want
-	return s.stored.Configure(ctx, want)
 }
 
 // Name returns the stream's name.

@@ -12,9 +12,9 @@
 //
 // # Errors
 //
-// A driver rides out passing faults, such as an election or a reconnect, for
+// A driver rides out transient faults, such as an election or a reconnect, for
 // as long as the context lasts, and then returns an error that wraps the
-// context's. The errors of this package, wrapped or not, are definite answers.
+// context's. The errors of this package, wrapped or not, are terminal.
 // Any other error leaves the outcome of a write unknown: it may have happened,
 // or may yet happen.
 //
@@ -30,7 +30,7 @@ import (
 	"time"
 )
 
-// The definite answers. Package stream exports all but ErrConflict as its own.
+// The terminal errors. Package stream exports all but ErrConflict as its own.
 var (
 	ErrClosed   = errors.New("closed")
 	ErrNotFound = errors.New("not found")
@@ -123,8 +123,12 @@ type Stream interface {
 	Settings(ctx context.Context) (Settings, error)
 
 	// Configure stores MaxEvents, MaxAge, DedupeWindow and OnFull, and applies
-	// them to every log, dropping the oldest entries if they do not fit. The
-	// other fields are as Settings returned them. The last caller wins.
+	// them to every log. The other fields are as Settings returned them. The
+	// last caller wins.
+	//
+	// If a log holds more than MaxEvents, DropOldest drops its oldest entries.
+	// Otherwise Configure changes nothing and returns ErrFull, and an append
+	// that races with it never costs an entry.
 	Configure(ctx context.Context, s Settings) error
 
 	// Log returns a partition, from 0 to Partitions-1, without a round trip.
@@ -168,8 +172,8 @@ type Log interface {
 	// log: it gets Duplicate and the first copy's Offset. Once the first copy
 	// is gone, either outcome is allowed.
 	//
-	// ErrFull means that entries[n] found MaxEvents in the log, and that
-	// nothing from there on was stored. It means nothing else: a full disk is
+	// ErrFull means that entries[n] found the log at MaxEvents, or at its own
+	// limit on bytes, and that nothing from there on was stored. A full disk is
 	// another error. Under DropOldest the oldest entry makes way instead.
 	//
 	// The caller owns the slice, which the driver must not touch after it

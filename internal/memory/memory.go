@@ -125,8 +125,19 @@ func (s *stream) Settings(context.Context) (driver.Settings, error) {
 	return *s.settings.Load(), s.table.err()
 }
 
-// Configure leaves it to each log to shed entries the next time it is used.
+// Configure holds every log still while it checks them. It leaves it to each to
+// shed entries the next time it is used.
 func (s *stream) Configure(_ context.Context, settings driver.Settings) error {
+	for _, l := range s.logs {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if err := l.refreshLocked(); err != nil {
+			return err
+		}
+		if settings.OnFull != driver.DropOldest && l.next-l.first > uint64(settings.MaxEvents) {
+			return driver.ErrFull
+		}
+	}
 	s.settings.Store(&settings)
 	return s.table.err()
 }
