@@ -21,6 +21,7 @@ type Engine struct {
 
 	letterBatches letterBatches
 	reportedLoss  reportedLoss
+	rosters       sharedRosters
 
 	mu       sync.Mutex
 	sessions map[string]*session // by lease

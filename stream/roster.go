@@ -56,44 +56,44 @@ func (r *roster) move(to []origin) {
 
 // find returns the index of the lease's membership, or -1.
 func (r *roster) find(lease string) int {
-	return slices.IndexFunc(r.Members, func(s membership) bool { return s.Lease == lease })
+	return slices.IndexFunc(r.Members, func(m membership) bool { return m.Lease == lease })
 }
 
 func (r *roster) removeMember(lease string) {
-	r.Members = slices.DeleteFunc(r.Members, func(s membership) bool { return s.Lease == lease })
+	r.Members = slices.DeleteFunc(r.Members, func(m membership) bool { return m.Lease == lease })
 }
 
 // rebalance picks a target for each partition, and assigns those that nobody holds.
 func (r *roster) rebalance() {
-	staying := slices.DeleteFunc(slices.Clone(r.Members), func(s membership) bool { return s.Leaving })
+	staying := slices.DeleteFunc(slices.Clone(r.Members), func(m membership) bool { return m.Leaving })
 	shares := make(map[string]int, len(staying))
-	for _, s := range staying {
-		shares[s.Lease] = 0
+	for _, m := range staying {
+		shares[m.Lease] = 0
 	}
 	for p := range r.Assignments {
-		g := &r.Assignments[p]
-		if _, ok := shares[g.Target]; ok {
-			shares[g.Target]++
+		a := &r.Assignments[p]
+		if _, ok := shares[a.Target]; ok {
+			shares[a.Target]++
 		} else {
-			g.Target = ""
+			a.Target = ""
 		}
 	}
 	if len(staying) > 0 && staying[0].Static == nil {
 		r.spread(staying, shares)
 	}
-	for _, s := range staying {
-		for _, p := range s.Static {
+	for _, m := range staying {
+		for _, p := range m.Static {
 			if r.Assignments[p].Target == "" {
-				r.Assignments[p].Target = s.Lease
+				r.Assignments[p].Target = m.Lease
 			}
 		}
 	}
 
 	for p := range r.Assignments {
-		if g := &r.Assignments[p]; g.Holder == "" || r.find(g.Holder) < 0 {
-			if g.Holder, g.Epoch = g.Target, 0; g.Holder != "" {
+		if a := &r.Assignments[p]; a.Holder == "" || r.find(a.Holder) < 0 {
+			if a.Holder, a.Epoch = a.Target, 0; a.Holder != "" {
 				r.Epoch++
-				g.Epoch = r.Epoch
+				a.Epoch = r.Epoch
 			}
 		}
 	}
@@ -104,26 +104,26 @@ func (r *roster) rebalance() {
 func (r *roster) spread(members []membership, shares map[string]int) {
 	slices.SortStableFunc(members, func(a, b membership) int { return shares[b.Lease] - shares[a.Lease] })
 	room := make(map[string]int, len(members))
-	for i, s := range members {
-		room[s.Lease] = (len(r.Assignments)+len(members)-1-i)/len(members) - shares[s.Lease]
+	for i, m := range members {
+		room[m.Lease] = (len(r.Assignments)+len(members)-1-i)/len(members) - shares[m.Lease]
 	}
 
 	// A member first gives up partitions that have not reached it yet.
 	for _, held := range []bool{false, true} {
 		for p := range r.Assignments {
-			if g := &r.Assignments[p]; room[g.Target] < 0 && (g.Holder == g.Target) == held {
-				room[g.Target]++
-				g.Target = ""
+			if a := &r.Assignments[p]; room[a.Target] < 0 && (a.Holder == a.Target) == held {
+				room[a.Target]++
+				a.Target = ""
 			}
 		}
 	}
 	for p := range r.Assignments {
-		if g := &r.Assignments[p]; g.Target == "" {
+		if a := &r.Assignments[p]; a.Target == "" {
 			for room[members[0].Lease] == 0 {
 				members = members[1:]
 			}
-			g.Target = members[0].Lease
-			room[g.Target]--
+			a.Target = members[0].Lease
+			room[a.Target]--
 		}
 	}
 }

@@ -6,17 +6,14 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
-	"sync"
+	"sync/atomic"
 
 	"github.com/eventbus/eventbus/internal/driver"
 )
 
-// A rosterMemo keeps the last rosters that a group's handle has read or written.
-// Every member reads the roster at each change, and decoding is most of that work.
-type rosterMemo struct {
-	mu     sync.Mutex
-	recent [4]decodedRoster // newest first; a slow reader may be a few changes behind
-}
+// A rosterMemo keeps the last roster that a handle has read or written, so that
+// it is not decoded again.
+type rosterMemo struct{ last atomic.Pointer[decodedRoster] }
 
 type decodedRoster struct {
 	data []byte
@@ -34,29 +31,16 @@ func (m *rosterMemo) decode(key string, item driver.Item) (r roster, err error) 
 	if item.Revision == 0 {
 		return r, nil
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for i := range m.recent {
-		if known := &m.recent[i]; bytes.Equal(known.data, item.Data) {
-			return known.clone(), nil
-		}
+	if last := m.last.Load(); last != nil && bytes.Equal(last.data, item.Data) {
+		return last.clone(), nil
 	}
 	if err = parse(key, item.Data, &r); err == nil {
-		m.addLocked(item.Data, r)
+		m.remember(item.Data, r)
 	}
 	return r, err
 }
 
-func (m *rosterMemo) add(data []byte, r roster) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.addLocked(data, r)
-}
-
-func (m *rosterMemo) addLocked(data []byte, r roster) {
-	copy(m.recent[1:], m.recent[:])
-	m.recent[0] = decodedRoster{data, r.clone()}
-}
+func (m *rosterMemo) remember(data []byte, r roster) { m.last.Store(&decodedRoster{data, r.clone()}) }
 
 // change applies f, which must be idempotent, to the roster, and rebalances it.
 // If f returns errUnchanged, nothing is written.
@@ -81,7 +65,7 @@ func (g *group) change(ctx context.Context, f func(*roster) error) (r roster, re
 		return item, err
 	})
 	if err == nil && written != nil {
-		g.memo.add(written, r)
+		g.memo.remember(written, r)
 	}
 	return r, revision, err
 }
@@ -90,35 +74,4 @@ func (g *group) change(ctx context.Context, f func(*roster) error) (r roster, re
 func (g *group) checkExists(ctx context.Context) error {
 	_, _, err := g.change(ctx, func(*roster) error { return errUnchanged })
 	return err
-}
-
-func anyMember(membership) bool { return true }
-
-var errOccupied = errors.New("a membership is in the way")
-
-// changeWithout applies f once no membership is in the way. It evicts such members if
-// they prove dead, and returns refusal if one proves alive.
-func (g *group) changeWithout(ctx context.Context, inTheWay func(membership) bool, refusal error, f func(*roster) error) (roster, error) {
-	w := watch{group: g}
-	for {
-		r, _, err := g.change(ctx, func(r *roster) error {
-			if slices.ContainsFunc(r.Members, inTheWay) {
-				return errOccupied
-			}
-			return f(r)
-		})
-		if !errors.Is(err, errOccupied) {
-			return r, err
-		}
-		alive, err := w.look(ctx, slices.DeleteFunc(r.Members, func(s membership) bool { return !inTheWay(s) }))
-		if alive {
-			return r, refusal
-		}
-		if err == nil && len(w.quiet) > 0 {
-			err = sleep(ctx, g.beat())
-		}
-		if err != nil {
-			return r, err
-		}
-	}
 }
