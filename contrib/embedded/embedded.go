@@ -27,7 +27,7 @@ import (
 // ErrLocked means that the directory is open in another engine, in this process or another.
 var ErrLocked = errors.New("the directory is in use by another engine")
 
-// An Option configures [Open].
+// An Option configures [Open]. A nil Option is ignored.
 type Option func(*config)
 
 type config struct {
@@ -37,7 +37,9 @@ type config struct {
 
 func configure(opts []Option) (c config) {
 	for _, opt := range opts {
-		opt(&c)
+		if opt != nil {
+			opt(&c)
+		}
 	}
 	return c
 }
@@ -68,7 +70,7 @@ func Open(dir string, opts ...Option) (*stream.Engine, error) {
 	if err != nil {
 		return nil, fmt.Errorf("embedded: open %s: %w", dir, err)
 	}
-	engine, err := natsengine.New(h.conn, natsengine.WithEngineOptions(c.engine...), func(c *natsconfig.Config) {
+	engine, err := natsengine.New(h.conn, natsengine.WithReplicas(1), natsengine.WithEngineOptions(c.engine...), func(c *natsconfig.Config) {
 		c.Fault = h.log.fault
 		c.Wrap = func(d driver.Driver) driver.Driver { return hostedDriver{d, h} }
 	})
@@ -80,7 +82,8 @@ func Open(dir string, opts ...Option) (*stream.Engine, error) {
 
 // Export copies the streams in dir, which must not be open, to the server or
 // cluster at conn, as [natsengine.Copy] does. Groups carry on there from their
-// positions. The streams keep the default prefix.
+// positions. The streams keep the default prefix. The server at conn must be
+// nats-server 2.15 or later.
 func Export(ctx context.Context, dir string, conn *nats.Conn, opts ...natsengine.Option) error {
 	var h *host
 	_, err := os.Stat(filepath.Join(dir, streamsDir))

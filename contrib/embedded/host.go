@@ -51,6 +51,9 @@ func startHost(dir string, c config) (*host, error) {
 }
 
 func (h *host) start(dir string, c config) (err error) {
+	if err := repairChecksums(filepath.Join(dir, streamsDir)); err != nil {
+		return err
+	}
 	h.server, err = server.NewServer(&server.Options{
 		ServerName: "embedded",
 		DontListen: true,

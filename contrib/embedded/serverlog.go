@@ -27,7 +27,7 @@ func (l *serverLog) Errorf(format string, v ...any) {
 	lower := strings.ToLower(line)
 	for _, sign := range []string{"critical write error", "will be disabled", "disabling jetstream"} {
 		if strings.Contains(lower, sign) {
-			l.fail(fmt.Errorf("embedded: the disk refused a write; make room or mend it, and open the directory again: %s", line))
+			l.fail(fmt.Errorf("embedded: the disk refused a write; make room or repair it, and open the directory again: %s", line))
 		}
 	}
 	l.mu.Lock()

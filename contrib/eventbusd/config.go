@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/netip"
 	"os"
@@ -48,6 +49,9 @@ type config struct {
 
 	data                        string
 	nats, natsCreds, natsPrefix string
+	natsDomain                  string
+	natsReplicas                int
+	natsMaxBytes                int64
 
 	version bool
 }
@@ -66,8 +70,29 @@ func (c *config) flags() *flag.FlagSet {
 	f.StringVar(&c.nats, "nats", "", "keep streams in the NATS cluster at these `URLs`, with commas between, not in -data")
 	f.StringVar(&c.natsCreds, "nats-creds", "", "sign in to NATS with this credentials `file`")
 	f.StringVar(&c.natsPrefix, "nats-prefix", "eventbus", "share streams with those that use this `prefix` in NATS")
+	f.StringVar(&c.natsDomain, "nats-domain", "", "keep streams in this JetStream `domain`, such as the hub's behind a leaf node")
+	f.Func("nats-replicas", "keep each new stream on this `number` of NATS nodes, 1 to 5 (default 3 on a cluster, otherwise 1)", c.setReplicas)
+	f.Func("nats-max-bytes", "limit each new partition in NATS to this `size`, such as 512MiB or 4GiB (default none)", c.setMaxBytes)
 	f.BoolVar(&c.version, "version", false, "print the version and exit")
 	return f
+}
+
+func (c *config) setReplicas(value string) (err error) {
+	if c.natsReplicas, err = strconv.Atoi(value); err != nil || c.natsReplicas < 1 || c.natsReplicas > 5 {
+		return errors.New("want a number from 1 to 5")
+	}
+	return nil
+}
+
+func (c *config) setMaxBytes(value string) error {
+	digits := strings.TrimRight(value, "KMGTiB")
+	unit := map[string]int64{"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40}[value[len(digits):]]
+	n, err := strconv.ParseInt(digits, 10, 64)
+	if err != nil || unit == 0 || n < 1 || n > math.MaxInt64/unit || n*unit < 2<<20 {
+		return errors.New("want a size of 2MiB or more, such as 512MiB or 4GiB")
+	}
+	c.natsMaxBytes = n * unit
+	return nil
 }
 
 func appendTo(list *[]string) func(string) error {
@@ -139,6 +164,8 @@ func (c *config) chooseStore(given map[string]bool, env environment) error {
 		return fmt.Errorf("streams are kept either in -data or in NATS (-nats or $%s), not both", natsVariable)
 	case c.nats == "" && (given["nats-creds"] || given["nats-prefix"]):
 		return errors.New("-nats-creds and -nats-prefix need -nats")
+	case c.nats == "" && (given["nats-domain"] || given["nats-replicas"] || given["nats-max-bytes"]):
+		return errors.New("-nats-domain, -nats-replicas and -nats-max-bytes need -nats")
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 
@@ -12,6 +13,9 @@ import (
 	"github.com/eventbus/eventbus/contrib/natsengine"
 	"github.com/eventbus/eventbus/stream"
 )
+
+// flagNames rewrites the engine's advice for someone who has flags, not options.
+var flagNames = strings.NewReplacer("WithDomain", "-nats-domain", "WithReplicas", "-nats-replicas", "WithMaxBytes", "-nats-max-bytes")
 
 // openEngine opens the store that c names. Call disconnect once the engine is closed.
 func openEngine(c *config, opts ...stream.Option) (_ *stream.Engine, disconnect func(), err error) {
@@ -23,10 +27,11 @@ func openEngine(c *config, opts ...stream.Option) (_ *stream.Engine, disconnect 
 	if err != nil {
 		return nil, nil, fmt.Errorf("connect to NATS: %w", err)
 	}
-	engine, err := natsengine.New(conn, natsengine.WithPrefix(c.natsPrefix), natsengine.WithEngineOptions(opts...))
+	engine, err := natsengine.New(conn, natsengine.WithPrefix(c.natsPrefix), natsengine.WithDomain(c.natsDomain),
+		natsengine.WithReplicas(c.natsReplicas), natsengine.WithMaxBytes(c.natsMaxBytes), natsengine.WithEngineOptions(opts...))
 	if err != nil {
 		conn.Close()
-		return nil, nil, err
+		return nil, nil, errors.New(flagNames.Replace(err.Error()))
 	}
 	return engine, conn.Close, nil
 }

@@ -60,7 +60,7 @@ type record struct {
 	DedupeWindow time.Duration `json:"dedupe_window"`
 	OnFull       string        `json:"on_full"`
 	Created      time.Time     `json:"created"`
-	Metadata     string        `json:"metadata,omitempty"` // not an object, as JSON would mend invalid UTF-8
+	Metadata     string        `json:"metadata,omitempty"` // not an object, as JSON would replace invalid UTF-8
 }
 
 var overflowNames = []string{driver.Reject: "reject", driver.Block: "block", driver.DropOldest: "drop-oldest"}
@@ -119,29 +119,33 @@ func unescape(text string) string {
 	return text
 }
 
-func streamConfig(n namespace, description string, replicas int) jetstream.StreamConfig {
+func (s *store) streamConfig(n namespace, description string) jetstream.StreamConfig {
 	return jetstream.StreamConfig{
 		Name:        n.stream(),
 		Description: description,
 		Subjects:    []string{n.subject(">")},
 		Storage:     jetstream.FileStorage,
-		Replicas:    replicas,
+		Replicas:    s.replicas,
+		MaxBytes:    s.maxBytes,
 		Metadata:    map[string]string{formatKey: strconv.Itoa(formatVersion)},
 	}
 }
 
-func tableConfig(n namespace, description string, replicas int) jetstream.StreamConfig {
-	c := streamConfig(n, description, replicas)
+func (s *store) tableConfig(n namespace, description string) jetstream.StreamConfig {
+	c := s.streamConfig(n, description)
+	if c.MaxBytes > 0 {
+		c.Discard = jetstream.DiscardNew // The default would make room by dropping other keys.
+	}
 	c.MaxMsgsPerSubject = 1
 	c.AllowMsgTTL = true
 	c.RePublish = &jetstream.RePublish{Source: n.subject(">"), Destination: n.changes().subject(">"), HeadersOnly: true}
 	return c
 }
 
-func logConfig(n namespace, description string, replicas int, s driver.Settings) jetstream.StreamConfig {
-	c := streamConfig(n, description, replicas)
+func (s *store) logConfig(n namespace, description string, settings driver.Settings) jetstream.StreamConfig {
+	c := s.streamConfig(n, description)
 	c.AllowAtomicPublish = true
-	setRetention(&c, s)
+	setRetention(&c, settings)
 	return c
 }
 

@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/eventbus/eventbus/internal/driver"
+	"github.com/eventbus/eventbus/internal/natsconfig"
 )
 
 // A store is the driver. Its catalog maps each stream's name to a record, which
@@ -19,6 +19,8 @@ type store struct {
 	*client
 	root     namespace
 	replicas int
+	maxBytes int64  // of each JetStream stream that it creates; 0 for no limit
+	version  string // of the server that runs JetStream
 	life     lifetime
 	catalog  *table
 
@@ -27,86 +29,16 @@ type store struct {
 	workers sync.WaitGroup
 }
 
-func newStore(c *client, root namespace, replicas int) *store {
-	s := &store{client: c, root: root, replicas: replicas, life: newLifetime(context.Background()), streams: map[string]*storedStream{}}
+func newStore(c *client, config natsconfig.Config) *store {
+	root := namespace(config.Prefix)
+	s := &store{client: c, root: root, replicas: config.Replicas, maxBytes: config.MaxBytes, life: newLifetime(context.Background()), streams: map[string]*storedStream{}}
 	s.catalog = &table{remote{client: c, namespace: root.catalog(), life: s.life}}
 	return s
-}
-
-// checkCatalog refuses a catalog that is not ours to read, and returns its replicas.
-func (s *store) checkCatalog(ctx context.Context) (replicas int, err error) {
-	i, err := s.catalog.info(ctx, infoRequest{})
-	if err != nil {
-		return 0, err
-	}
-	version, err := strconv.Atoi(i.Config.Metadata[formatKey])
-	if err != nil {
-		return 0, fmt.Errorf("JetStream stream %s belongs to something else: choose another prefix", i.Config.Name)
-	}
-	return i.Config.Replicas, checkFormat(version)
-}
-
-// ensureCatalog creates the catalog, and keeps it as safe as the streams that it will name.
-func (s *store) ensureCatalog(ctx context.Context) error {
-	return s.retry(ctx, s.api, func(ctx context.Context) error {
-		replicas, err := s.checkCatalog(ctx)
-		switch {
-		case code(err) == codeNoStream:
-			config := tableConfig(s.catalog.namespace, "eventbus catalog", s.replicas)
-			if err = s.ask(ctx, "STREAM.CREATE."+config.Name, config, nil); code(err) == codeNameInUse {
-				return errNoLeader // Another engine is creating it: look again.
-			}
-		case err == nil && replicas < s.replicas:
-			err = s.catalog.reconfigure(ctx, func(c *jetstream.StreamConfig) { c.Replicas = s.replicas })
-		}
-		return err
-	})
 }
 
 func (s *store) Traits() driver.Traits {
 	const tableHeaders = 1 << 10
 	return driver.Traits{MaxData: maxMessage - driver.Overhead - tableHeaders, MaxEvents: 1_000_000}
-}
-
-// A listing is what the catalog says of a name.
-type listing struct {
-	name     string
-	id       string
-	settings driver.Settings
-	revision uint64
-}
-
-func catalogKey(name string) string { return catalogKeys.EncodeToString([]byte(name)) }
-
-func (s *store) lookUp(ctx context.Context, name string) (listing, error) {
-	item, err := s.catalog.Get(ctx, catalogKey(name))
-	if err != nil {
-		return listing{}, err
-	}
-	if item.Revision == 0 {
-		return listing{}, driver.ErrNotFound
-	}
-	id, settings, err := decodeRecord(item.Data)
-	return listing{name, id, settings, item.Revision}, err
-}
-
-// enter writes a listing, if its name is still at its revision.
-func (s *store) enter(ctx context.Context, l listing) error {
-	data, err := encodeRecord(l.id, l.settings)
-	if err == nil {
-		_, err = s.catalog.Swap(ctx, catalogKey(l.name), driver.Item{Revision: l.revision, Data: data})
-	}
-	return err
-}
-
-// parts returns the JetStream streams of a listing, the table first.
-func (s *store) parts(l listing) []jetstream.StreamConfig {
-	n := s.root.child(l.id)
-	parts := []jetstream.StreamConfig{tableConfig(n.table(), fmt.Sprintf("eventbus stream %q, groups", l.name), s.replicas)}
-	for p := range l.settings.Partitions {
-		parts = append(parts, logConfig(n.log(p), fmt.Sprintf("eventbus stream %q, partition %d", l.name, p), s.replicas, l.settings))
-	}
-	return parts
 }
 
 func (s *store) Open(ctx context.Context, name string) (driver.Stream, error) {
@@ -146,15 +78,13 @@ func (s *store) Create(ctx context.Context, name string, settings driver.Setting
 		return existing, err
 	}
 	ours := listing{name: name, id: randomToken(), settings: settings}
-	err := inParallel(s.parts(ours), func(part jetstream.StreamConfig) error {
-		return s.call(ctx, "STREAM.CREATE."+part.Name, part, nil)
-	})
+	err := inParallel(s.parts(ours), func(part jetstream.StreamConfig) error { return s.createPart(ctx, part) })
 	if err != nil {
 		s.abandon(ours)
 		return nil, err
 	}
 	for {
-		err := s.enter(ctx, ours)
+		err := s.putListing(ctx, ours)
 		if err == nil {
 			return s.handle(ours), nil
 		}
@@ -184,29 +114,20 @@ func (s *store) abandon(l listing) {
 	_ = s.removeParts(ctx, l) // What stays behind is in nobody's way.
 }
 
-func (s *store) removeParts(ctx context.Context, l listing) error {
-	return inParallel(s.parts(l), func(part jetstream.StreamConfig) error {
-		if err := s.call(ctx, "STREAM.DELETE."+part.Name, nil, nil); code(err) != codeNoStream {
-			return err
-		}
-		return nil
-	})
-}
-
 // Delete removes the listing last, so that it can be repeated after a failure,
 // and so that it frees space before it needs any.
 func (s *store) Delete(ctx context.Context, name string) error {
 	ctx, release := s.life.bound(ctx)
 	defer release()
-	doomed, err := s.lookUp(ctx, name)
+	target, err := s.lookUp(ctx, name)
 	if err != nil {
 		return err
 	}
-	defer s.forget(doomed.id)
-	if err := s.removeParts(ctx, doomed); err != nil {
+	defer s.forget(target.id)
+	if err := s.removeParts(ctx, target); err != nil {
 		return fmt.Errorf("the stream may be partly deleted; delete it again: %w", err)
 	}
-	for l := doomed; l.id == doomed.id; {
+	for l := target; l.id == target.id; {
 		if err := s.catalog.Delete(ctx, catalogKey(name), l.revision); !errors.Is(err, driver.ErrConflict) {
 			return err
 		}
@@ -215,24 +136,6 @@ func (s *store) Delete(ctx context.Context, name string) error {
 		}
 	}
 	return nil
-}
-
-func (s *store) List(ctx context.Context) ([]string, error) {
-	keys, err := s.catalog.Keys(ctx, "")
-	if err != nil {
-		return nil, err
-	}
-	var names []string
-	for _, key := range keys {
-		item, err := s.catalog.Get(ctx, key)
-		if err != nil {
-			return nil, err
-		}
-		if name, err := catalogKeys.DecodeString(key); err == nil && item.Revision != 0 {
-			names = append(names, string(name))
-		}
-	}
-	return names, nil
 }
 
 // spawn runs work on a goroutine that Close waits for. After Close it does nothing.
@@ -250,23 +153,4 @@ func (s *store) Close() error {
 	s.mu.Unlock()
 	s.workers.Wait()
 	return nil
-}
-
-// inParallel calls f for each item, a few at a time, and stops at the first error.
-func inParallel[T any](items []T, f func(T) error) error {
-	const width = 8
-	results := make(chan error, len(items))
-	var first error
-	for started, running := 0, 0; ; running-- {
-		for ; first == nil && started < len(items) && running < width; started, running = started+1, running+1 {
-			item := items[started]
-			go func() { results <- f(item) }()
-		}
-		if running == 0 {
-			return first
-		}
-		if err := <-results; first == nil {
-			first = err
-		}
-	}
 }

@@ -69,7 +69,7 @@ func (s *storedStream) Configure(ctx context.Context, settings driver.Settings) 
 			return err
 		}
 		l.settings = settings
-		if err := s.store.enter(ctx, l); !errors.Is(err, driver.ErrConflict) {
+		if err := s.store.putListing(ctx, l); !errors.Is(err, driver.ErrConflict) {
 			return err
 		}
 	}

@@ -11,7 +11,9 @@ import (
 // Config configures an engine on JetStream.
 type Config struct {
 	Prefix   string
-	Replicas int // 0 follows the server: 3 in a cluster, otherwise 1
+	Replicas int    // 0 follows the server: 3 in a cluster, otherwise 1
+	MaxBytes int64  // of each JetStream stream; 0 for no limit
+	Domain   string // empty for the JetStream of the connected server
 	Engine   []stream.Option
 
 	// Fault, if set, is asked when a request goes unanswered. A server whose

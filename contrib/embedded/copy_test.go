@@ -1,0 +1,218 @@
+package embedded_test
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"net"
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/eventbus/eventbus/contrib/embedded"
+	"github.com/eventbus/eventbus/contrib/natsengine"
+	"github.com/eventbus/eventbus/stream"
+)
+
+func TestEveryCopyOfABusyStreamIsWhole(t *testing.T) {
+	t.Parallel()
+	copyUnderLoad(t, 10)
+}
+
+func TestSoakEveryCopyOfABusyStreamIsWhole(t *testing.T) {
+	if _, asked := soakEnd(t); !asked {
+		t.Skip("set EVENTBUS_SOAK")
+	}
+	copyUnderLoad(t, 200)
+}
+
+// copyUnderLoad copies a stream whose group commits each event by itself, and fails one now and then.
+func copyUnderLoad(t *testing.T, copies int) {
+	const partitions, failEvery = 4, 200
+	from, to := dial(t, startServer(t).ClientURL()), dial(t, startServer(t).ClientURL())
+	source, target := newEngine(t, from), newEngine(t, to)
+	s := openStream(t, source, "s", stream.Config[int]{Partitions: partitions, MaxEvents: 500, OnFull: stream.Block})
+	g := openGroup(t, s, "g")
+
+	running, stop := context.WithCancel(t.Context())
+	var load sync.WaitGroup
+	defer load.Wait()
+	defer stop()
+	repeat := func(step func() error) {
+		load.Go(func() {
+			var err error
+			for err == nil {
+				err = step()
+			}
+			assert.Error(t, running.Err(), "the load ended early: %v", err)
+		})
+	}
+	for range partitions {
+		m := must(g.Join(running))(t)
+		repeat(func() error {
+			records, err := m.Poll(running, 1)
+			for _, r := range records {
+				if r.Offset%failEvery == 0 {
+					err = m.Fail(running, r.Position, stream.Permanent(errors.New("refused")))
+				} else {
+					err = m.Commit(running, r.Position)
+				}
+			}
+			if errors.Is(err, stream.ErrNotOwner) {
+				return nil
+			}
+			return err
+		})
+	}
+	repeat(func() error {
+		_, err := s.AppendMessages(running, numbered(0, 100)...)
+		return err
+	})
+
+	var committed uint64
+	for n := range copies {
+		ctx := patient(t)
+		var before stream.Stats
+		eventually(t, "the group has moved on", func() bool {
+			before = must(source.Stats(ctx, "s"))(t)
+			return before.Groups[0].Positions[0].Offset > committed
+		})
+		committed = before.Groups[0].Positions[0].Offset
+		require.NoError(t, natsengine.Copy(ctx, from, to))
+
+		copied := must(target.Stats(ctx, "s"))(t)
+		require.Len(t, copied.Groups, 1, "copy %d", n)
+		letters := map[stream.Position]bool{}
+		for letter, err := range openGroup(t, openStream(t, target, "s", stream.Config[int]{}), "g").DeadLetters(ctx) {
+			require.NoError(t, err)
+			letters[letter.Position] = true
+		}
+		require.Len(t, letters, copied.Groups[0].DeadLetters, "copy %d", n)
+		for p, at := range copied.Groups[0].Positions {
+			require.GreaterOrEqual(t, at.Offset, before.Groups[0].Positions[p].Offset, "copy %d lacks a commit", n)
+			require.GreaterOrEqual(t, copied.Bounds[p].Next, max(at.Offset, before.Bounds[p].Next), "copy %d lacks events", n)
+			// Stats show a position that trimming has overtaken at the log's start, and count the rest as lost.
+			for offset := uint64(0); offset < at.Offset-at.Lost; offset += failEvery {
+				require.True(t, letters[stream.Position{Partition: p, Offset: offset}], "copy %d lacks a dead letter", n)
+			}
+		}
+		require.NoError(t, target.Delete(ctx, "s"))
+	}
+	t.Logf("partition 0 committed %d events meanwhile", committed)
+}
+
+func TestACopyLacksWhatWasDeleted(t *testing.T) {
+	t.Parallel()
+	ctx, from, to := patient(t), dial(t, startServer(t).ClientURL()), dial(t, startServer(t).ClientURL())
+	s := openStream(t, newEngine(t, from), "s", stream.Config[int]{})
+	openGroup(t, s, "kept")
+	require.NoError(t, openGroup(t, s, "deleted").Delete(ctx))
+	table := must(plainClient(t, from).Stream(ctx, strings.TrimSuffix(partitionStream(t, from, "s", 0).CachedInfo().Config.Name, "0")+"table"))(t)
+	eventually(t, "the table's last write, a tombstone, has expired", func() bool {
+		_, err := table.GetMsg(ctx, table.CachedInfo().State.LastSeq)
+		return err != nil
+	})
+
+	require.NoError(t, natsengine.Copy(ctx, from, to))
+	groups := must(newEngine(t, to).Stats(ctx, "s"))(t).Groups
+	require.Len(t, groups, 1)
+	assert.Equal(t, "kept", groups[0].Name)
+	eventually(t, "the copy's consumer is gone", func() bool { return must(table.Info(ctx))(t).State.Consumers == 0 })
+}
+
+// An olderConn makes the server at its other end pass for version 2.14.
+type olderConn struct{ net.Conn }
+
+var olderVersion = "2.14" + server.VERSION[len("2.14"):]
+
+func (c olderConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	copy(p, bytes.ReplaceAll(p[:n], []byte(server.VERSION), []byte(olderVersion)))
+	return n, err
+}
+
+func TestExportToAnOlderServerNamesBothVersions(t *testing.T) {
+	t.Parallel()
+	dir, older := t.TempDir(), startServer(t)
+	fillDir(t, dir)
+	conn := dial(t, "", nats.InProcessServer(inProcess(func() (net.Conn, error) {
+		c, err := older.InProcessConn()
+		return olderConn{c}, err
+	})))
+	err := embedded.Export(patient(t), dir, conn)
+	assert.ErrorContains(t, err, olderVersion)
+	assert.ErrorContains(t, err, server.VERSION)
+	assert.Equal(t, 1, jetStreamStreams(t, conn), "only the catalog")
+}
+
+// documentedPermissions reads them from the manual.
+func documentedPermissions(t *testing.T) (publish, subscribe []string) {
+	manual := string(must(os.ReadFile("../../docs/durability.md"))(t))
+	sentence := regexp.MustCompile(`publish to (.*), and subscribe to (.*)\.\n`).FindStringSubmatch(manual)
+	require.NotNil(t, sentence)
+	subjects := func(text string) (list []string) {
+		for _, quoted := range regexp.MustCompile("`(.*?)`").FindAllStringSubmatch(text, -1) {
+			list = append(list, strings.Replace(quoted[1], "PREFIX", "eventbus", 1))
+		}
+		return list
+	}
+	return subjects(sentence[1]), subjects(sentence[2])
+}
+
+func dialRestricted(t *testing.T, deny ...string) *nats.Conn {
+	publish, subscribe := documentedPermissions(t)
+	s := startServer(t, func(o *server.Options) {
+		o.Users = []*server.User{{Username: "app", Password: "app", Permissions: &server.Permissions{
+			Publish:   &server.SubjectPermission{Allow: publish, Deny: deny},
+			Subscribe: &server.SubjectPermission{Allow: subscribe},
+		}}}
+	})
+	return dial(t, s.ClientURL(), nats.UserInfo("app", "app"))
+}
+
+// appendNoise appends events of 512 KiB that do not compress.
+func appendNoise(t *testing.T, s *stream.Stream[[]byte], n int) (events [][]byte) {
+	for range n {
+		event := make([]byte, 512<<10)
+		_, _ = rand.Read(event)
+		must(s.Append(patient(t), event))(t)
+		events = append(events, event)
+	}
+	return events
+}
+
+func TestTheDocumentedPermissionsAllowABackupAndARestore(t *testing.T) {
+	t.Parallel()
+	ctx, live, spare := patient(t), dialRestricted(t), dialRestricted(t)
+	e, raw := newEngine(t, live), stream.Config[[]byte]{Codec: rawCodec{}}
+	s := openStream(t, e, "s", raw)
+	events := appendNoise(t, s, 32)
+	take(t, openGroup(t, s, "g"), 1)
+
+	require.NoError(t, natsengine.Copy(ctx, live, spare))
+	require.NoError(t, e.Delete(ctx, "s"))
+	require.NoError(t, natsengine.Copy(ctx, spare, live))
+	restored := openStream(t, e, "s", raw)
+	assert.True(t, assert.ObjectsAreEqual(events, values(readAll(t, restored))))
+	assert.EqualValues(t, 1, take(t, openGroup(t, restored, "g"), 1)[0].Offset)
+	assert.NoError(t, errors.Join(live.LastError(), spare.LastError()))
+}
+
+func TestCopyNamesAMissingPermission(t *testing.T) {
+	t.Parallel()
+	ctx, allowed, denied := patient(t), dialRestricted(t), dialRestricted(t, "$JS.SNAPSHOT.>")
+	raw := stream.Config[[]byte]{Codec: rawCodec{}}
+	appendNoise(t, openStream(t, newEngine(t, allowed), "in", raw), 1)
+	assert.ErrorContains(t, natsengine.Copy(ctx, allowed, denied), "permission to publish to $JS.SNAPSHOT.>")
+
+	appendNoise(t, openStream(t, newEngine(t, denied), "out", raw), 18) // more than the server sends unacknowledged
+	assert.ErrorContains(t, natsengine.Copy(ctx, denied, allowed), "permission to publish to $JS.SNAPSHOT.>")
+}
