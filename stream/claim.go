@@ -2,9 +2,9 @@ package stream
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/eventbus/eventbus/internal/driver"
@@ -25,9 +25,15 @@ type partitionClaim struct {
 	revision uint64
 	scratch  []byte
 
-	mu      sync.Mutex
-	at      cursor // what the next save writes
-	blocked int    // goroutines waiting for room for a dead letter
+	timer    *time.Timer               // makes the commits that nobody waits for
+	busy     atomic.Bool               // a batch is being worked through
+	putOffAt atomic.Pointer[time.Time] // when a commit was first put off, if one is
+
+	mu        sync.Mutex
+	at        cursor // what the next save writes
+	read      cursor // stands after all that has been read from the log
+	blocked   int    // goroutines waiting for room for a dead letter
+	abandoned bool   // its member died with records in hand
 }
 
 func (s *session) startClaim(p int, epoch uint64) *partitionClaim {
@@ -49,12 +55,15 @@ func (l *partitionClaim) run() {
 	defer l.revoke()
 
 	err := s.store.persist(l.ctx, l.acquire)
-	for err == nil && l.ctx.Err() == nil {
-		// The work has a goroutine of its own, since user code may end it.
-		var wg sync.WaitGroup
-		wg.Go(func() { err = s.work(l) })
-		wg.Wait()
+	if err == nil && l.ctx.Err() == nil {
+		l.timer = time.AfterFunc(time.Hour, l.onTimer)
+		l.timer.Stop()
+		err = s.work(l)
+		l.busy.Store(false)
+		l.timer.Stop()
 	}
+	defer s.store.engine.suspects.exit(l)
+	l.letGo()
 	if !definite(err) {
 		err = l.commit()
 	}
@@ -76,20 +85,37 @@ func (l *partitionClaim) errNotOwner() error {
 	return fmt.Errorf("%w: partition %d has a new owner", ErrNotOwner, l.partition)
 }
 
-// acquire fences off earlier holders, and learns where they stopped.
+// errNoCursor explains why a partition's cursor is absent.
+func (g *group) errNoCursor(ctx context.Context, p int) error {
+	return firstError(g.checkExists(ctx),
+		invalid("the stored state is damaged: the group has no cursor for partition %d: Seek the group to repair it", p))
+}
+
+// acquire fences off earlier holders, and learns where they stopped. A
+// revocation does not cut it short: a mark that is left behind would look like a death.
 func (l *partitionClaim) acquire() error {
-	s := l.session
-	if err := l.saving.enter(l.ctx); err != nil {
+	s, ctx := l.session, l.session.life
+	if err := l.ctx.Err(); err != nil {
+		return err
+	}
+	if err := l.saving.enter(ctx); err != nil {
 		return err
 	}
 	defer l.saving.exit()
-	c, revision, err := update(l.ctx, s.store.table, l.key, func(c *cursor, exists bool) error {
-		if !exists || c.Epoch > l.epoch {
+	c, revision, err := update(ctx, s.store.table, l.key, func(c *cursor, exists bool) error {
+		switch {
+		case !exists:
+			return s.errNoCursor(ctx, l.partition)
+		case c.Epoch > l.epoch:
 			return l.errNotOwner()
+		case c.Epoch < l.epoch && c.Held:
+			b, err := s.store.partitions[l.partition].Bounds(ctx)
+			if err != nil {
+				return err
+			}
+			c.inheritCrash(b.Next)
 		}
-		c.Epoch, c.Blocked = l.epoch, false
-		// The former holder's clock may be ahead of this one.
-		c.RetryAt = min(c.RetryAt, uint64(time.Now().UnixNano())+uint64(s.policy.MaxBackoff))
+		c.Epoch, c.Held, c.Blocked = l.epoch, true, false
 		return nil
 	})
 	if err == nil {
@@ -97,6 +123,24 @@ func (l *partitionClaim) acquire() error {
 		l.set(&c)
 	}
 	return err
+}
+
+// abandon leaves the cursor as a dead member would, with the offsets below until in doubt.
+func (l *partitionClaim) abandon(until uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.abandoned = true; l.at.Suspect == 0 {
+		l.at.Suspect = until
+	}
+}
+
+// letGo makes the claim's last commit say that its member did not die.
+func (l *partitionClaim) letGo() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.at.Blocked = false; !l.abandoned {
+		l.at.Held, l.at.Trying = false, false
+	}
 }
 
 func (l *partitionClaim) set(at *cursor) {
@@ -109,60 +153,18 @@ func (l *partitionClaim) cursor() cursor {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	at := l.at
-	at.Blocked = l.blocked > 0
+	at.Blocked = at.Blocked || l.blocked > 0
 	return at
 }
 
-// save stores the claim's latest place, unless another member has claimed the partition.
-func (l *partitionClaim) save(ctx context.Context) error {
-	if err := l.saving.enter(ctx); err != nil {
-		return err
+// readCursor returns the Next and Lost that the claim will have once all that it has read is settled.
+func (l *partitionClaim) readCursor() cursor {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.read.Next > l.at.Next {
+		return l.read
 	}
-	defer l.saving.exit()
-	at, table := l.cursor(), l.session.store.table
-	if at == l.saved {
-		return nil
-	}
-	if err := l.session.flushLetters(ctx, l.partition); err != nil {
-		return err
-	}
-	l.scratch = at.appendJSON(l.scratch[:0])
-	l.saved = cursor{} // unknown, until a swap is confirmed
-	for {
-		revision, err := table.Swap(ctx, l.key, driver.Item{Revision: l.revision, Data: l.scratch})
-		if err == nil {
-			l.saved, l.revision = at, revision
-			return nil
-		}
-		if !errors.Is(err, driver.ErrConflict) {
-			return err
-		}
-		// The other writer may be this claim, in a swap whose reply was lost.
-		stored, revision, err := load[cursor](ctx, table, l.key)
-		if err != nil {
-			return err
-		}
-		if stored.Epoch != l.epoch {
-			return l.errNotOwner()
-		}
-		l.revision = revision
-	}
-}
-
-// saveOrAbort is save for callers outside the claim's work, who must end the
-// session themselves if the partition or the stream is gone.
-func (l *partitionClaim) saveOrAbort(ctx context.Context) error {
-	err := l.save(ctx)
-	if err != nil && definite(err) {
-		l.session.abort(err)
-	}
-	return err
-}
-
-// commit is save, repeated for as long as the session lives.
-func (l *partitionClaim) commit() error {
-	life := l.session.life
-	return l.session.store.persist(life, func() error { return l.save(life) })
+	return l.at
 }
 
 // reader returns a reader at the claim's place.
@@ -175,42 +177,6 @@ func (l *partitionClaim) reach(at *cursor, e *driver.Entry) {
 	if gap := at.reach(e.Offset); gap > 0 {
 		l.session.log().Warn("events were removed before the group read them",
 			"partition", l.partition, "offset", e.Offset-gap, "lost", gap)
-	}
-}
-
-// deadLetter makes a dead letter of the entry at which at stands. If the group has
-// no room for it, deadLetter calls onFull, which may be nil, and waits. Only that wait
-// gives way to a hand-over, which would otherwise repeat the last attempt.
-func (l *partitionClaim) deadLetter(e *driver.Entry, at cursor, cause error, onFull func(error)) error {
-	s := l.session
-	log := s.log().With("partition", l.partition, "offset", e.Offset)
-	for blocked := false; ; blocked = true {
-		var revision uint64
-		err := s.store.persist(s.open, func() (err error) {
-			revision, err = s.addLetter(s.life, Position{l.partition, e.Offset}, e, at, cause)
-			return err
-		})
-		if err == nil {
-			log.With("attempts", at.attempt()).Error("an event became a dead letter", failureAttrs(cause)...)
-		}
-		if !errors.Is(err, ErrFull) {
-			return err
-		}
-		if !blocked {
-			l.block(+1)
-			defer l.block(-1)
-			log.Error("a partition is waiting for room for a dead letter", "error", err)
-			if err := l.commit(); err != nil {
-				return err
-			}
-			if onFull != nil {
-				onFull(err)
-			}
-		}
-		err = s.store.persist(l.ctx, func() error { return s.store.table.Wait(l.ctx, s.id.lettersKey(), revision) })
-		if err != nil {
-			return err
-		}
 	}
 }
 

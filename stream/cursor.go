@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"math"
 	"strconv"
 	"time"
 )
@@ -15,7 +16,15 @@ type cursor struct {
 	Unreported uint64 `json:"unreported,omitempty"` // those of them that no handled record has told of
 	Failures   uint64 `json:"failures,omitempty"`   // failed attempts at Next
 	RetryAt    uint64 `json:"retry_at,omitempty"`   // Unix nanoseconds
-	Blocked    bool   `json:"blocked,omitempty"`    // waiting for room for a dead letter
+
+	// These find an event that kills its member: see crash.go.
+	Suspect  uint64 `json:"suspect,omitempty"`  // a member died at some offset below this
+	Crashes  uint32 `json:"crashes,omitempty"`  // deaths that are charged to Next
+	Unplaced uint8  `json:"unplaced,omitempty"` // deaths that are not yet charged to any event
+	Held     bool   `json:"held,omitempty"`     // the holder has not let go
+	Trying   bool   `json:"trying,omitempty"`   // a death now is charged to Next
+
+	Blocked bool `json:"blocked,omitempty"` // waiting for room for a dead letter
 }
 
 // appendJSON appends what json.Marshal would return. Commits are frequent
@@ -32,9 +41,17 @@ func (c *cursor) appendJSON(b []byte) []byte {
 	optional(`,"unreported":`, c.Unreported)
 	optional(`,"failures":`, c.Failures)
 	optional(`,"retry_at":`, c.RetryAt)
-	if c.Blocked {
-		b = append(b, `,"blocked":true`...)
+	optional(`,"suspect":`, c.Suspect)
+	optional(`,"crashes":`, uint64(c.Crashes))
+	optional(`,"unplaced":`, uint64(c.Unplaced))
+	flag := func(field string, set bool) {
+		if set {
+			b = append(b, field...)
+		}
 	}
+	flag(`,"held":true`, c.Held)
+	flag(`,"trying":true`, c.Trying)
+	flag(`,"blocked":true`, c.Blocked)
 	return append(b, '}')
 }
 
@@ -42,15 +59,23 @@ func (c *cursor) appendJSON(b []byte) []byte {
 // events were lost on the way.
 func (c *cursor) reach(offset uint64) (gap uint64) {
 	if gap = offset - c.Next; gap > 0 {
-		c.Next, c.Failures, c.RetryAt = offset, 0, 0
+		c.advance(offset)
 		c.Lost += gap
 		c.Unreported += gap
 	}
 	return gap
 }
 
+// advance moves c to a later offset, and forgets what concerned the event at Next.
+func (c *cursor) advance(to uint64) {
+	c.Next, c.Failures, c.RetryAt, c.Crashes, c.Trying, c.Blocked = to, 0, 0, 0, false, false
+	if to >= c.Suspect {
+		c.Suspect, c.Unplaced = 0, 0
+	}
+}
+
 // skip moves c past a record that no handler has seen.
-func (c *cursor) skip() { c.Next, c.Failures, c.RetryAt = c.Next+1, 0, 0 }
+func (c *cursor) skip() { c.advance(c.Next + 1) }
 
 // pass moves c past a record that a handler has seen, along with its Lost.
 func (c *cursor) pass() {
@@ -60,22 +85,16 @@ func (c *cursor) pass() {
 
 func (c *cursor) attempt() int { return int(c.Failures) + 1 }
 
-// fail counts a failed attempt and sets the time of the next. It reports
-// false, and changes nothing, if there is to be no next.
-func (c *cursor) fail(p *policy, cause error) (retry bool) {
-	if c.attempt() >= p.Attempts || isPermanent(cause) {
-		return false
-	}
-	c.RetryAt = uint64(time.Now().UnixNano()) + uint64(p.pause(c.attempt()))
-	c.Failures++
-	return true
+// countFailure stops where attempt would overflow on 32 bits.
+func (c *cursor) countFailure() { c.Failures = min(c.Failures+1, Forever-1) }
+
+// retryAfter notes that the event is to be tried again after a pause, and so needs no dead letter.
+func (c *cursor) retryAfter(pause time.Duration) {
+	c.RetryAt, c.Blocked = uint64(time.Now().UnixNano())+uint64(pause), false
 }
 
-// pause returns how long it is until the record at c may be tried.
-func (c *cursor) pause() time.Duration {
-	if c.RetryAt == 0 {
-		return 0
-	}
+// untilRetry returns how long it is until RetryAt, by the wall clock.
+func (c *cursor) untilRetry() time.Duration {
 	now := uint64(time.Now().UnixNano())
-	return time.Duration(max(c.RetryAt, now) - now)
+	return time.Duration(min(max(c.RetryAt, now)-now, math.MaxInt64))
 }

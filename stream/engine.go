@@ -23,6 +23,8 @@ type Engine struct {
 	reportedLoss  reportedLoss
 	rosters       sharedRosters
 
+	suspects suspectCalls
+
 	mu       sync.Mutex
 	sessions map[string]*session // by lease
 	closing  bool

@@ -23,10 +23,11 @@ type Member[T any] struct {
 	group      *Group[T]
 	membership membership
 	joining    gate
+	readSlots  chan struct{} // see readAhead
 
 	mu       sync.Mutex
 	session  *session
-	feeds    []*feed[T]              // in the order that Poll visits them
+	buffers  []*pollBuffer[T]        // in the order that Poll visits them
 	former   map[int]*partitionClaim // by partition, the last that was given up
 	changed  chan struct{}           // closed when Poll should look again; nil unless one waits
 	calls    int                     // running now
@@ -50,6 +51,7 @@ func (g *Group[T]) Join(ctx context.Context, opts ...MemberOption) (_ *Member[T]
 		return nil, err
 	}
 	m := &Member[T]{group: g, membership: membership, joining: newGate(), former: map[int]*partitionClaim{}}
+	m.readSlots = make(chan struct{}, largeBatches)
 	defer m.call()()
 	if _, err := m.join(ctx); err != nil {
 		return nil, err
@@ -114,7 +116,7 @@ func (m *Member[T]) join(ctx context.Context) (*session, error) {
 		}
 	}
 
-	s, err := m.group.join(ctx, context.Background(), m.membership, m.tend, m.wake)
+	s, err := m.group.join(ctx, context.Background(), m.membership, m.serve, m.wake)
 	if err != nil {
 		return nil, err
 	}
@@ -143,13 +145,13 @@ func (m *Member[T]) errLocked() error {
 	return context.Cause(m.session.open)
 }
 
-func (m *Member[T]) feedLocked(partition int) (*feed[T], error) {
+func (m *Member[T]) bufferLocked(partition int) (*pollBuffer[T], error) {
 	if err := firstError(m.group.store.checkPartition(partition), m.errLocked()); err != nil {
 		return nil, err
 	}
-	for _, f := range m.feeds {
-		if f.claim.partition == partition && f.claim.session == m.session {
-			return f, nil
+	for _, b := range m.buffers {
+		if b.claim.partition == partition && b.claim.session == m.session {
+			return b, nil
 		}
 	}
 	return nil, fmt.Errorf("%w: the member does not hold partition %d", ErrNotOwner, partition)
@@ -191,9 +193,9 @@ func (m *Member[T]) Commit(ctx context.Context, through ...Position) (err error)
 
 // commitLocked returns the claim to save.
 func (m *Member[T]) commitLocked(p Position) (*partitionClaim, error) {
-	f, err := m.feedLocked(p.Partition)
+	b, err := m.bufferLocked(p.Partition)
 	if err == nil {
-		return f.claim, f.commitLocked(p.Offset)
+		return b.claim, b.commitLocked(p.Offset)
 	}
 	// A commit that is repeated for want of an answer may itself have let the partition move.
 	if l := m.former[p.Partition]; l != nil && p.Offset < l.cursor().Next {
@@ -204,11 +206,13 @@ func (m *Member[T]) commitLocked(p Position) (*partitionClaim, error) {
 
 // Fail reports that the polled record at p failed, and commits those before it
 // in its partition. Drop the records that were polled after it from the same
-// partition: they come again, behind its retry.
+// partition: they come again, behind its retry. The cause is logged, and may
+// be a [RetryAfter].
 //
 // After the last attempt, or with a [Permanent] cause, the record becomes a
 // dead letter. If the group has no room for one, Fail returns [ErrFull], and
-// the partition carries on by itself once there is.
+// the partition carries on by itself once there is. Until then, unless the cause
+// was permanent, the record is polled again every MaxBackoff.
 func (m *Member[T]) Fail(ctx context.Context, p Position, cause error) (err error) {
 	if m.unmade() {
 		return errNoMember
@@ -222,22 +226,19 @@ func (m *Member[T]) Fail(ctx context.Context, p Position, cause error) (err erro
 	}
 	defer m.call()()
 
-	var b *burial
+	var failure *pendingFailure
 	m.mu.Lock()
-	f, err := m.feedLocked(p.Partition)
+	b, err := m.bufferLocked(p.Partition)
 	if err == nil {
-		b, err = f.failLocked(p.Offset, cause)
+		failure, err = b.failLocked(p.Offset, cause)
 	}
 	m.mu.Unlock()
-	switch {
-	case err != nil:
+	if failure == nil {
 		return err
-	case b == nil:
-		return f.claim.saveOrAbort(ctx)
 	}
 	select {
-	case err := <-b.outcome:
-		return err
+	case <-failure.reported:
+		return failure.outcome
 	case <-ctx.Done():
 		return ctx.Err()
 	}

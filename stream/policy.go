@@ -2,12 +2,40 @@ package stream
 
 import (
 	"cmp"
+	"errors"
 	"maps"
+	"math"
 	"time"
 
 	"github.com/eventbus/eventbus/internal/driver"
 	"github.com/eventbus/eventbus/internal/retry"
 )
+
+// Forever, as [GroupConfig.Attempts], tries a record until it succeeds or fails
+// with a [Permanent] error. Its partition waits meanwhile, so the group outlasts
+// an outage of any length, in order and with no dead letters.
+const Forever = math.MaxInt32
+
+// RetryAfter marks err as a failure that is not the event's fault, such as a rate
+// limit. Returned by a handler or given to [Member.Fail], it has the record tried
+// again after d, using no attempt. Its partition waits meanwhile.
+//
+// If the partition changes hands, the wait may be cut to MaxBackoff. A d that is
+// not positive means the group's Backoff. [Permanent] overrides RetryAfter,
+// whichever wraps the other. RetryAfter(nil, d) is nil.
+func RetryAfter(err error, d time.Duration) error {
+	if err == nil {
+		return nil
+	}
+	return retryAfterError{err, d}
+}
+
+type retryAfterError struct {
+	error
+	pause time.Duration
+}
+
+func (e retryAfterError) Unwrap() error { return e.error }
 
 // GroupConfig describes a group to [Stream.Group]. The zero value is ready for use.
 //
@@ -24,7 +52,11 @@ type GroupConfig[T any] struct {
 	Filter func(Record[T]) bool
 
 	// Attempts is how often a record is tried before it becomes a dead
-	// letter: 5 by default.
+	// letter: 5 by default, which with the default Backoff gives up after about
+	// 1.5 s. To outlast an outage, use [Forever] or [RetryAfter].
+	//
+	// A record also becomes a dead letter once this many members, and at least
+	// 3, have died while handling it.
 	Attempts int
 
 	// Backoff is the least pause before a retry, 100 ms by default. The pause
@@ -38,7 +70,8 @@ type GroupConfig[T any] struct {
 	SessionTimeout time.Duration
 
 	// MaxDeadLetters is how many dead letters the group keeps: 10,000 by
-	// default, 30,000 at most. A partition that needs room for another waits.
+	// default, 30,000 at most. A partition that needs room for another waits,
+	// and tries its record again every MaxBackoff unless the failure was [Permanent].
 	MaxDeadLetters int
 
 	// Metadata is stored when the group is created. That of a later call is ignored.
@@ -78,9 +111,19 @@ func (p policy) public() GroupSettings {
 	return GroupSettings{p.Attempts, p.Backoff, p.MaxBackoff, p.SessionTimeout, p.MaxDeadLetters, maps.Clone(p.Metadata)}
 }
 
-// pause returns how long to wait after a number of failed attempts.
-func (p policy) pause(failures int) time.Duration {
-	return retry.Pause(failures, p.Backoff, p.MaxBackoff)
+// afterFailure says whether a failed attempt is followed by another, after what
+// pause, and whether it is used up.
+func (p *policy) afterFailure(attempt int, cause error) (pause time.Duration, used, again bool) {
+	var after retryAfterError
+	switch {
+	case isPermanent(cause):
+		return 0, true, false
+	case errors.As(cause, &after):
+		return cmp.Or(max(after.pause, 0), p.Backoff), false, true
+	case attempt >= p.Attempts && p.Attempts < Forever:
+		return 0, true, false
+	}
+	return retry.Pause(attempt, p.Backoff, p.MaxBackoff), true, true
 }
 
 func (c *GroupConfig[T]) check() error {

@@ -9,6 +9,9 @@ import (
 // Poll waits for at least one record, and returns at most limit. Each partition
 // carries on after the last record polled, whether or not that is committed,
 // until as many are uncommitted as the partition can hold.
+//
+// After two members have died with the same records in hand, their partition
+// gives them out one at a time, each once the last is committed or failed.
 func (m *Member[T]) Poll(ctx context.Context, limit int) (_ []Record[T], err error) {
 	if m.unmade() {
 		return nil, errNoMember
@@ -31,17 +34,12 @@ func (m *Member[T]) Poll(ctx context.Context, limit int) (_ []Record[T], err err
 		if s.store.engine.inMemory() {
 			m.gather(ctx, limit)
 		}
-		records, changed, pause := m.take(limit)
+		records, changed := m.take(limit)
 		if len(records) > 0 {
 			return records, nil
 		}
-		var retry <-chan time.Time
-		if pause > 0 {
-			retry = time.After(pause)
-		}
 		select {
 		case <-changed:
-		case <-retry:
 		case <-s.open.Done():
 		case <-ctx.Done():
 		}
@@ -60,8 +58,8 @@ func (m *Member[T]) notePoll(n int) {
 // gatherFor bounds how long a partition with a slow filter or codec holds up the others.
 const gatherFor = 5 * time.Millisecond
 
-// gather waits until the feeds hold limit records, or all that the logs do.
-// Each feed reads on its own goroutine, so a Poll would otherwise return only
+// gather waits until the buffers hold limit records, or all that the logs do.
+// Each buffer reads on its own goroutine, so a Poll would otherwise return only
 // what the quickest had found.
 func (m *Member[T]) gather(ctx context.Context, limit int) {
 	var overdue <-chan time.Time
@@ -79,20 +77,20 @@ func (m *Member[T]) gather(ctx context.Context, limit int) {
 	}
 }
 
-// wantMore asks for more from the feeds that are behind their logs, and returns
+// wantMore asks for more from the buffers that are behind their logs, and returns
 // when to look again. It returns nil if there is nothing to wait for.
 func (m *Member[T]) wantMore(ctx context.Context, limit int) <-chan struct{} {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, f := range m.feeds {
-		if limit -= f.readyLocked(); limit <= 0 {
+	for _, b := range m.buffers {
+		if limit -= b.readyLocked(); limit <= 0 {
 			return nil
 		}
 	}
-	wait := len(m.feeds) < int(m.session.running.Load()) // some are still starting
-	for _, f := range m.feeds {
-		if f.behindLocked(ctx) {
-			f.wanted.raise()
+	wait := len(m.buffers) < int(m.session.running.Load()) // some are still starting
+	for _, b := range m.buffers {
+		if b.behindLocked(ctx) {
+			b.wanted.raise()
 			wait = true
 		}
 	}
@@ -102,26 +100,22 @@ func (m *Member[T]) wantMore(ctx context.Context, limit int) <-chan struct{} {
 	return m.changedLocked()
 }
 
-// take returns the records that are ready. If there are none, it says when to
-// look again: on a change, or after the shortest pause before a retry.
-func (m *Member[T]) take(limit int) (records []Record[T], changed <-chan struct{}, pause time.Duration) {
+// take returns the records that are ready. If there are none, it says when to look again.
+func (m *Member[T]) take(limit int) (records []Record[T], changed <-chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	visited := 0
-	for ; visited < len(m.feeds) && len(records) < limit; visited++ {
-		var wait time.Duration
-		if records, wait = m.feeds[visited].takeLocked(records, limit); wait > 0 && (pause == 0 || wait < pause) {
-			pause = wait
-		}
+	for ; visited < len(m.buffers) && len(records) < limit; visited++ {
+		records = m.buffers[visited].takeLocked(records, limit)
 	}
 	// A busy partition must not starve those behind it.
-	if visited < len(m.feeds) {
-		m.feeds = slices.Concat(m.feeds[visited:], m.feeds[:visited])
+	if visited < len(m.buffers) {
+		m.buffers = slices.Concat(m.buffers[visited:], m.buffers[:visited])
 	}
 	if len(records) == 0 {
 		changed = m.changedLocked()
 	}
-	return records, changed, pause
+	return records, changed
 }
 
 func (m *Member[T]) changedLocked() <-chan struct{} {

@@ -1,0 +1,158 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/eventbus/eventbus/internal/driver"
+)
+
+// An attempt is a try at one event, whether a handler makes it or a caller of Poll.
+type attempt struct {
+	entry     *driver.Entry
+	at        *cursor       // stands at the entry; begin and fail change it
+	place     func(*cursor) // the receiver's
+	tolerance uint8         // the receiver's
+	unseen    bool          // it failed before it reached the receiver
+	// report, if it is set, is told when the event begins to wait: nil for a
+	// retry, or ErrFull for room. The wait has been committed by then.
+	report func(error)
+}
+
+func (l *partitionClaim) logAttempt(a *attempt) *slog.Logger {
+	return l.session.log().With("partition", l.partition, "offset", a.entry.Offset)
+}
+
+// begin returns when the attempt may be made. If it must not be, because the
+// event has killed too many members, begin returns that as its failure.
+func (l *partitionClaim) begin(a *attempt) (failure, err error) {
+	if a.at.RetryAt != 0 {
+		// A former holder left this pause, and its clock may be ahead of this one.
+		pause := min(a.at.untilRetry(), l.session.policy.MaxBackoff)
+		if err := l.pause(a, time.Now().Add(pause)); err != nil {
+			return nil, err
+		}
+	}
+	if a.at.suspected(a.tolerance) {
+		return l.beginCountedCall(a)
+	}
+	return nil, l.ctx.Err()
+}
+
+// pause waits on the monotonic clock. RetryAt serves only a later holder.
+func (l *partitionClaim) pause(a *attempt, until time.Time) error {
+	if err := sleep(l.ctx, time.Until(until)); err != nil {
+		return err
+	}
+	a.at.RetryAt = 0
+	a.place(a.at)
+	return nil
+}
+
+// fail records the failure of an attempt. It returns when the next is due, or
+// else when the event is a dead letter and the cursor has passed it.
+func (l *partitionClaim) fail(a *attempt, cause error) (again bool, err error) {
+	s := l.session
+	if err := s.open.Err(); err != nil {
+		return false, err // a member that is stopping uses no attempt
+	}
+	counted := a.at.Trying
+	a.at.Trying = false
+	a.place(a.at)
+	if counted {
+		if err := l.endCountedCall(); err != nil {
+			return false, err
+		}
+	}
+
+	pause, used, again := s.policy.afterFailure(a.at.attempt(), cause)
+	if !again {
+		return l.deadLetter(a, cause)
+	}
+	due := time.Now().Add(pause)
+	l.logAttempt(a).With("attempt", a.at.attempt()).Warn("a handler failed and will be tried again", failureAttrs(cause)...)
+	if used {
+		a.at.countFailure()
+	}
+	a.at.retryAfter(pause)
+	a.place(a.at)
+	if a.report == nil {
+		err = l.commitWithin(pause)
+	} else if err = l.commit(); err == nil {
+		a.report(nil)
+	}
+	if err != nil {
+		return false, err
+	}
+	return true, l.pause(a, due)
+}
+
+// deadLetter makes a dead letter of the entry. If the group has no room for it,
+// deadLetter waits: for ever after a permanent failure, and otherwise until it
+// is time to try the event again. Only that wait gives way to a hand-over,
+// which would otherwise repeat the last attempt.
+func (l *partitionClaim) deadLetter(a *attempt, cause error) (again bool, err error) {
+	s := l.session
+	waiting := l.ctx
+	for blocked := false; ; blocked = true {
+		var revision uint64
+		err := s.store.persist(s.open, func() (err error) {
+			revision, err = s.addLetter(s.life, Position{l.partition, a.entry.Offset}, a.entry, *a.at, cause)
+			return err
+		})
+		if err == nil {
+			break
+		}
+		if !errors.Is(err, ErrFull) {
+			return false, err
+		}
+		if !blocked {
+			if !isPermanent(cause) {
+				var cancel context.CancelFunc
+				waiting, cancel = context.WithTimeout(l.ctx, s.policy.MaxBackoff)
+				defer cancel()
+			}
+			l.block(+1)
+			defer l.block(-1)
+			if err := l.announceBlock(a, cause, err); err != nil {
+				return false, err
+			}
+		}
+		err = s.store.persist(waiting, func() error { return s.store.table.Wait(waiting, s.id.lettersKey(), revision) })
+		if waiting.Err() != nil && l.ctx.Err() == nil {
+			a.at.countFailure()
+			a.place(a.at)
+			return true, nil
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+
+	l.logAttempt(a).With("attempts", a.at.attempt()).Error("an event became a dead letter", failureAttrs(cause)...)
+	if a.unseen {
+		a.at.skip()
+	} else {
+		a.at.pass()
+	}
+	a.place(a.at)
+	return false, l.commitWithin(0)
+}
+
+// announceBlock makes it known that the partition waits for room for a dead letter.
+func (l *partitionClaim) announceBlock(a *attempt, cause, full error) error {
+	if log := l.logAttempt(a); a.at.Blocked {
+		log.With("attempt", a.at.attempt()).Warn("a handler failed again, and there is still no room for a dead letter", failureAttrs(cause)...)
+	} else {
+		log.Error("a partition is waiting for room for a dead letter", "error", full, "cause", cause)
+	}
+	a.at.Blocked = true
+	a.place(a.at)
+	err := l.commit()
+	if err == nil && a.report != nil {
+		a.report(full)
+	}
+	return err
+}
