@@ -69,7 +69,7 @@ func (l *partitionClaim) fail(a *attempt, cause error) (again bool, err error) {
 
 	pause, used, again := s.policy.afterFailure(a.at.attempt(), cause)
 	if !again {
-		return l.deadLetter(a, cause)
+		return l.giveUp(a, cause)
 	}
 	due := time.Now().Add(pause)
 	l.logAttempt(a).With("attempt", a.at.attempt()).Warn("a handler failed and will be tried again", failureAttrs(cause)...)
@@ -89,11 +89,32 @@ func (l *partitionClaim) fail(a *attempt, cause error) (again bool, err error) {
 	return true, l.pause(a, due)
 }
 
-// deadLetter makes a dead letter of the entry. If the group has no room for it,
+// giveUp is fail for the last attempt.
+func (l *partitionClaim) giveUp(a *attempt, cause error) (again bool, err error) {
+	stored, err := l.deadLetter(a, cause)
+	if err != nil {
+		return false, err
+	}
+	if !stored {
+		a.at.countFailure()
+		a.place(a.at)
+		return true, nil
+	}
+	l.logAttempt(a).With("attempts", a.at.attempt()).Error("an event became a dead letter", failureAttrs(cause)...)
+	if a.unseen {
+		a.at.skip()
+	} else {
+		a.at.pass()
+	}
+	a.place(a.at)
+	return false, l.commitWithin(0)
+}
+
+// deadLetter stores the entry as a dead letter. If the group has no room for it,
 // deadLetter waits: for ever after a permanent failure, and otherwise until it
 // is time to try the event again. Only that wait gives way to a hand-over,
 // which would otherwise repeat the last attempt.
-func (l *partitionClaim) deadLetter(a *attempt, cause error) (again bool, err error) {
+func (l *partitionClaim) deadLetter(a *attempt, cause error) (stored bool, err error) {
 	s := l.session
 	waiting := l.ctx
 	for blocked := false; ; blocked = true {
@@ -102,11 +123,8 @@ func (l *partitionClaim) deadLetter(a *attempt, cause error) (again bool, err er
 			revision, err = s.addLetter(s.life, Position{l.partition, a.entry.Offset}, a.entry, *a.at, cause)
 			return err
 		})
-		if err == nil {
-			break
-		}
 		if !errors.Is(err, ErrFull) {
-			return false, err
+			return err == nil, err
 		}
 		if !blocked {
 			if !isPermanent(cause) {
@@ -121,24 +139,13 @@ func (l *partitionClaim) deadLetter(a *attempt, cause error) (again bool, err er
 			}
 		}
 		err = s.store.persist(waiting, func() error { return s.store.table.Wait(waiting, s.id.lettersKey(), revision) })
-		if waiting.Err() != nil && l.ctx.Err() == nil {
-			a.at.countFailure()
-			a.place(a.at)
-			return true, nil
+		if waiting.Err() != nil {
+			return false, l.ctx.Err()
 		}
 		if err != nil {
 			return false, err
 		}
 	}
-
-	l.logAttempt(a).With("attempts", a.at.attempt()).Error("an event became a dead letter", failureAttrs(cause)...)
-	if a.unseen {
-		a.at.skip()
-	} else {
-		a.at.pass()
-	}
-	a.place(a.at)
-	return false, l.commitWithin(0)
 }
 
 // announceBlock makes it known that the partition waits for room for a dead letter.

@@ -85,7 +85,7 @@ func (l *partitionClaim) mayPutOff(pause time.Duration) bool {
 	now := time.Now()
 	since := l.putOffAt.Load()
 	if since == nil {
-		l.putOffAt.Store(new(now))
+		l.putOffAt.Store(&now)
 		return pause < delay
 	}
 	return pause < delay-now.Sub(*since)

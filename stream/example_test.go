@@ -124,6 +124,57 @@ func ExampleGroup_Redrive() {
 	// 1 <nil>
 }
 
+// The group waits out a failing dependency, and gives up only on events that are at fault.
+func ExampleRetryAfter() {
+	ctx := context.Background()
+	engine, rides := threeRides()
+	defer engine.Close()
+	errBusy, calls := errors.New("too many requests"), 0
+	charge := func(context.Context, Ride) error {
+		if calls++; calls == 1 {
+			return errBusy
+		}
+		return nil
+	}
+
+	billing, _ := rides.Group(ctx, "billing", stream.GroupConfig[Ride]{Attempts: stream.Forever})
+	go billing.Consume(ctx, func(ctx context.Context, r stream.Record[Ride]) error {
+		if r.Value.Cents < 0 {
+			return stream.Permanent(errors.New("negative fare")) // a dead letter at once
+		}
+		err := charge(ctx, r.Value)
+		if errors.Is(err, errBusy) {
+			return stream.RetryAfter(err, 50*time.Millisecond) // uses no attempt
+		}
+		return err // tried again until it succeeds
+	})
+
+	billing.Flush(ctx)
+	for dead := range billing.DeadLetters(ctx) {
+		fmt.Println(dead.Value.Driver, dead.Cause)
+	}
+	// Output: bo negative fare
+}
+
+func ExampleGroup_Flush() {
+	ctx := context.Background()
+	engine, rides := threeRides()
+	defer engine.Close()
+	billing, _ := rides.Group(ctx, "billing", stream.GroupConfig[Ride]{})
+	go billing.Consume(ctx, func(_ context.Context, r stream.Record[Ride]) error {
+		fmt.Println(r.Value.Driver)
+		return nil
+	})
+
+	err := billing.Flush(ctx)
+	fmt.Println("flushed:", err)
+	// Output:
+	// ada
+	// bo
+	// cy
+	// flushed: <nil>
+}
+
 // A synchronous subscriber stores each event before Publish returns.
 func Example_busToStream() {
 	ctx := context.Background()
@@ -188,9 +239,7 @@ func Example_streamToBus() {
 	group, _ := rides.Group(ctx, "bus", stream.GroupConfig[Ride]{Attempts: 2, Backoff: time.Millisecond})
 	go group.Consume(ctx, relay(completed))
 
-	for stats, _ := rides.Stats(ctx); stats.Groups[0].Lag > 0; stats, _ = rides.Stats(ctx) {
-		time.Sleep(time.Millisecond)
-	}
+	group.Flush(ctx)
 	for dead := range group.DeadLetters(ctx) {
 		fmt.Println(dead.Value.Driver, "was kept")
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/eventbus/eventbus/internal/idle"
 )
 
 // A Member takes records from a group by polling, for callers that cannot be
@@ -15,7 +17,8 @@ import (
 // A member is alive while one of its methods is running, and for the session
 // timeout after that. Then it loses its partitions and holds no resources,
 // until a Poll makes it join again. To stay alive through long work, call
-// Commit with no positions.
+// Commit with no positions. Falling silent with records in hand counts as dying
+// while handling them: see [GroupConfig.Attempts].
 //
 // A partition that is to move waits until its polled records are committed or
 // failed. If the member polls on instead, it moves after the session timeout.
@@ -23,6 +26,7 @@ type Member[T any] struct {
 	group      *Group[T]
 	membership membership
 	joining    gate
+	idle       *idle.Timer   // held by each call
 	readSlots  chan struct{} // see readAhead
 
 	mu       sync.Mutex
@@ -30,11 +34,8 @@ type Member[T any] struct {
 	buffers  []*pollBuffer[T]        // in the order that Poll visits them
 	former   map[int]*partitionClaim // by partition, the last that was given up
 	changed  chan struct{}           // closed when Poll should look again; nil unless one waits
-	calls    int                     // running now
 	polls    int                     // running now
-	lastCall time.Time               // when one last returned
 	lastPoll time.Time
-	silence  *time.Timer
 	left     bool
 }
 
@@ -52,8 +53,10 @@ func (g *Group[T]) Join(ctx context.Context, opts ...MemberOption) (_ *Member[T]
 	}
 	m := &Member[T]{group: g, membership: membership, joining: newGate(), former: map[int]*partitionClaim{}}
 	m.readSlots = make(chan struct{}, largeBatches)
+	m.idle = idle.NewTimer(membership.Timeout, m.expire)
 	defer m.call()()
 	if _, err := m.join(ctx); err != nil {
+		m.idle.Stop()
 		return nil, err
 	}
 	return m, nil
@@ -69,30 +72,14 @@ func (m *Member[T]) ID() string {
 
 // call keeps the member alive until the function it returns is called.
 func (m *Member[T]) call() (done func()) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.calls++
-	return func() {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.calls--
-		m.lastCall = time.Now()
-		switch {
-		case m.session == nil || m.left:
-		case m.silence == nil:
-			m.silence = time.AfterFunc(m.membership.Timeout, m.expire)
-		default:
-			m.silence.Reset(m.membership.Timeout)
-		}
-	}
+	m.idle.Hold()
+	return m.idle.Release
 }
 
 func (m *Member[T]) expire() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.calls == 0 && time.Since(m.lastCall) >= m.membership.Timeout {
-		m.session.stop(errEvicted)
-	}
+	m.session.stop(errEvicted)
 }
 
 // join returns the member's session, starting one if the last was evicted.
@@ -258,10 +245,8 @@ func (m *Member[T]) Leave(ctx context.Context) (err error) {
 	m.mu.Lock()
 	s := m.session
 	m.left = true
-	if m.silence != nil {
-		m.silence.Stop()
-	}
 	m.mu.Unlock()
+	m.idle.Stop()
 
 	s.stop(errLeft)
 	if err := s.wait(ctx); err != nil || definite(s.leaveErr) {
