@@ -30,21 +30,18 @@ func (c *cursor) inheritCrash(end uint64) {
 	}
 	switch {
 	case c.Suspect <= c.Next: // it had nothing to handle
-		c.Suspect, c.Unplaced = 0, 0
+		c.Suspect = 0
 	case c.Trying:
-		c.Crashes, c.Unplaced = c.Crashes+uint32(c.Unplaced)+1, 0
-	case c.Crashes == 0:
+		c.Crashes, c.Unplaced, c.Placed = c.Crashes+uint32(c.Unplaced)+1, 0, true
+	case !c.Placed:
 		c.Unplaced = min(c.Unplaced+1, maxUnplaced)
 	}
 	c.Trying = false
 }
 
-// suspected reports whether the call for the event at c is to be counted. A
-// receiver with a tolerance of 1 loses nothing by that, so it goes on to the end
-// of the suspect events, where there may be a second killer.
-func (c *cursor) suspected(tolerance uint8) bool {
-	return c.Suspect != 0 && (tolerance == 1 || c.Crashes > 0 || c.Unplaced >= tolerance)
-}
+// suspected reports whether the call for the event at c is to be counted. That
+// goes on after a killer is found, since there may be a second.
+func (c *cursor) suspected(tolerance uint8) bool { return c.Placed || c.Unplaced >= tolerance }
 
 // beginCountedCall is begin for a suspect event.
 func (l *partitionClaim) beginCountedCall(a *attempt) (failure, err error) {

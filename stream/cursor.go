@@ -21,6 +21,7 @@ type cursor struct {
 	Suspect  uint64 `json:"suspect,omitempty"`  // a member died at some offset below this
 	Crashes  uint32 `json:"crashes,omitempty"`  // deaths that are charged to Next
 	Unplaced uint8  `json:"unplaced,omitempty"` // deaths that are not yet charged to any event
+	Placed   bool   `json:"placed,omitempty"`   // one has been, so every call below Suspect is counted
 	Held     bool   `json:"held,omitempty"`     // the holder has not let go
 	Trying   bool   `json:"trying,omitempty"`   // a death now is charged to Next
 
@@ -49,6 +50,7 @@ func (c *cursor) appendJSON(b []byte) []byte {
 			b = append(b, field...)
 		}
 	}
+	flag(`,"placed":true`, c.Placed)
 	flag(`,"held":true`, c.Held)
 	flag(`,"trying":true`, c.Trying)
 	flag(`,"blocked":true`, c.Blocked)
@@ -70,7 +72,7 @@ func (c *cursor) reach(offset uint64) (gap uint64) {
 func (c *cursor) advance(to uint64) {
 	c.Next, c.Failures, c.RetryAt, c.Crashes, c.Trying, c.Blocked = to, 0, 0, 0, false, false
 	if to >= c.Suspect {
-		c.Suspect, c.Unplaced = 0, 0
+		c.Suspect, c.Unplaced, c.Placed = 0, 0, false
 	}
 }
 
