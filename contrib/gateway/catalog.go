@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/eventbus/eventbus/stream"
 )
@@ -23,7 +24,7 @@ type catalog struct {
 	engine   *stream.Engine  // nil if there are none
 	only     map[string]bool // nil for all
 	limit    int
-	creating slots // makes counting and creating one step, on this gateway
+	creating *semaphore.Weighted // makes counting and creating one step, on this gateway
 
 	mu     sync.Mutex
 	opened map[string]*openStream
@@ -37,7 +38,7 @@ type openStream struct {
 	settings stream.Settings
 	epoch    string
 	schema   func() (*jsonschema.Schema, error) // nil if there is none
-	creating slots                              // of groups, as the catalog's is of streams
+	creating *semaphore.Weighted                // of groups, as the catalog's is of streams
 }
 
 type rawCodec struct{}
@@ -50,7 +51,7 @@ func openRaw(ctx context.Context, e *stream.Engine, name string) (*stream.Stream
 }
 
 func (c *catalog) expose(e *stream.Engine, names []string) {
-	c.engine, c.creating, c.opened = e, make(slots, 1), map[string]*openStream{}
+	c.engine, c.creating, c.opened = e, semaphore.NewWeighted(1), map[string]*openStream{}
 	if len(names) > 0 {
 		c.only = map[string]bool{}
 	}
@@ -93,7 +94,7 @@ func (c *catalog) open(ctx context.Context, name string) (*openStream, error) {
 		return nil, err
 	}
 	settings := raw.Settings()
-	s := &openStream{Stream: raw, inTurn: raw.WithRouter(stream.RoundRobin()), settings: settings, epoch: epochOf(settings), creating: make(slots, 1)}
+	s := &openStream{Stream: raw, inTurn: raw.WithRouter(stream.RoundRobin()), settings: settings, epoch: epochOf(settings), creating: semaphore.NewWeighted(1)}
 	if schema, ok := settings.Metadata[schemaKey]; ok {
 		s.schema = sync.OnceValues(func() (*jsonschema.Schema, error) { return compileSchema(schema) })
 	}

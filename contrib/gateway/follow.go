@@ -67,12 +67,12 @@ func (f *follower) takeTurn() (_ context.Context, done func(), err error) {
 	turns := f.gateway.turns
 	waiting, stop := f.gateway.timed(f.call.ctx)
 	defer stop()
-	if turns.take(waiting) != nil {
+	if turns.Acquire(waiting, 1) != nil {
 		return nil, nil, cmp.Or[error](context.Cause(f.call.ctx), overloaded.because("too many followers are waiting for the store"))
 	}
 	ctx, cancel := f.gateway.timed(f.call.ctx)
 	return ctx, func() {
-		turns.release()
+		turns.Release(1)
 		cancel()
 	}, nil
 }

@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/eventbus/eventbus"
 	"github.com/eventbus/eventbus/stream"
 )
@@ -24,12 +26,12 @@ type Gateway struct {
 
 	topics  map[string]*topic
 	streams catalog
-	members memberRegistry
+	members *memberRegistry
 	hub     *hub
 
-	requests    slots
-	connections slots
-	turns       slots // of followers at the store
+	requests    *semaphore.Weighted
+	connections *semaphore.Weighted
+	turns       *semaphore.Weighted // of followers at the store
 
 	// mu orders the start of an event stream against Close.
 	mu        sync.Mutex
@@ -57,11 +59,11 @@ func New(authorize Authorizer, opts ...Option) (*Gateway, error) {
 	if g.hub, err = newHub(maps.Keys(g.topics), g.limits.Backlog); err != nil {
 		return nil, err
 	}
-	g.streams.limit, g.members.limit = g.limits.Streams, g.limits.Members
-	g.members.members = map[memberKey]*member{}
-	g.requests = make(slots, g.limits.Requests)
-	g.connections = make(slots, g.limits.Connections)
-	g.turns = make(slots, maxTurns)
+	g.streams.limit = g.limits.Streams
+	g.members = newMemberRegistry(g.limits.Members)
+	g.requests = semaphore.NewWeighted(int64(g.limits.Requests))
+	g.connections = semaphore.NewWeighted(int64(g.limits.Connections))
+	g.turns = semaphore.NewWeighted(maxTurns)
 	g.open, g.close = context.WithCancel(context.Background())
 	g.mux = g.newMux()
 	return g, nil
@@ -122,8 +124,8 @@ func (g *Gateway) Close() error {
 
 // lifetime returns the context for a request, and a function to call at its end.
 // Close ends long polls and event streams, and waits for the streams.
-func (g *Gateway) lifetime(ctx context.Context, m requestKind) (_ context.Context, end func(), err error) {
-	if m == brief {
+func (g *Gateway) lifetime(ctx context.Context, kind requestKind) (_ context.Context, end func(), err error) {
+	if kind == brief {
 		ctx, end = g.timed(ctx)
 		return ctx, end, nil
 	}
@@ -133,7 +135,7 @@ func (g *Gateway) lifetime(ctx context.Context, m requestKind) (_ context.Contex
 		return nil, nil, errClosing
 	}
 	held := 0
-	if m == eventStream {
+	if kind == eventStream {
 		held = 1
 	}
 	g.streaming.Add(held)
@@ -167,26 +169,3 @@ func (g *Gateway) health(c *call) error {
 	}
 	return c.reply(http.StatusOK, map[string]string{"status": "ok"})
 }
-
-// slots is a counting semaphore.
-type slots chan struct{}
-
-func (s slots) try() bool {
-	select {
-	case s <- struct{}{}:
-		return true
-	default:
-		return false
-	}
-}
-
-func (s slots) take(ctx context.Context) error {
-	select {
-	case s <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-func (s slots) release() { <-s }

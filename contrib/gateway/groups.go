@@ -169,10 +169,10 @@ func (g *Gateway) ensureGroup(c *call, asked *groupRequest) (status int, err err
 	if err != nil {
 		return 0, err
 	}
-	if err := s.creating.take(c.ctx); err != nil {
+	if err := s.creating.Acquire(c.ctx, 1); err != nil {
 		return 0, err
 	}
-	defer s.creating.release()
+	defer s.creating.Release(1)
 	stats, err := s.Stats(c.ctx)
 	switch {
 	case err != nil || findGroup(c, stats) >= 0:

@@ -4,98 +4,107 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/eventbus/eventbus/internal/idle"
 )
 
-// A memberRegistry holds the members that joined through this gateway, until they leave
-// or fall silent.
+// A memberRegistry holds the members that joined through this gateway, until
+// they leave or fall silent.
 type memberRegistry struct {
 	limit   int
-	leaving sync.WaitGroup
+	room    *semaphore.Weighted // one for each member, from the start of its join
+	leaving errgroup.Group
 
 	mu      sync.Mutex
-	members map[memberKey]*member
-	joining int
-	closed  bool
+	members map[memberKey]*member // nil once the registry is closed
 }
 
 type memberKey struct{ stream, group, id string }
 
-// add calls join if there is room for another member.
-func (r *memberRegistry) add(join func() (*member, error)) (*member, error) {
-	r.mu.Lock()
-	if len(r.members)+r.joining >= r.limit {
-		r.mu.Unlock()
-		return nil, overloaded.because("the gateway is at its limit of %d members", r.limit)
-	}
-	r.joining++
-	r.mu.Unlock()
-
-	m, err := join()
-
-	r.mu.Lock()
-	r.joining--
-	closed := r.closed
-	if err == nil && !closed {
-		r.members[m.key] = m
-		m.silence = time.AfterFunc(m.timeout, func() { r.expire(m) })
-	}
-	r.mu.Unlock()
-	if err == nil && closed {
-		return nil, errors.Join(errClosing, dismiss(m))
-	}
-	return m, err
+func newMemberRegistry(limit int) *memberRegistry {
+	return &memberRegistry{limit: limit, room: semaphore.NewWeighted(int64(limit)), members: map[memberKey]*member{}}
 }
 
-// enter finds a member, which does not expire until exit.
-func (r *memberRegistry) enter(key memberKey) (*member, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	m := r.members[key]
-	if m == nil {
-		return nil, unknownMember.because("member %q has left, was silent for too long, or joined through another gateway; join again", key.id)
+// add calls join if there is room for another member.
+func (r *memberRegistry) add(join func() (*member, error)) (*member, error) {
+	if !r.room.TryAcquire(1) {
+		return nil, overloaded.because("the gateway is at its limit of %d members", r.limit)
 	}
-	m.calls++
+	m, err := join()
+	if err != nil {
+		r.room.Release(1)
+		return nil, err
+	}
+	m.idle = idle.NewTimer(m.timeout, func() { r.expire(m) })
+	m.idle.Hold()
+	defer m.idle.Release()
+
+	r.mu.Lock()
+	closed := r.members == nil
+	if !closed {
+		r.members[m.key] = m
+	}
+	r.mu.Unlock()
+	if closed {
+		return nil, errors.Join(errClosing, m.dismiss())
+	}
 	return m, nil
 }
 
-func (r *memberRegistry) exit(m *member) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	m.calls--
-	m.lastCall = time.Now()
-	if r.members[m.key] == m {
-		m.silence.Reset(m.timeout)
+// hold finds a member, which does not expire until the caller releases its idle timer.
+func (r *memberRegistry) hold(key memberKey) (*member, error) {
+	if m := r.find(key); m != nil {
+		m.idle.Hold()
+		if r.has(m) { // it may have expired just before the hold
+			return m, nil
+		}
+		m.idle.Release()
 	}
+	return nil, unknownMember.because("member %q has left, was silent for too long, or joined through another gateway; join again", key.id)
 }
 
-func (r *memberRegistry) has(m *member) bool {
+func (r *memberRegistry) find(key memberKey) *member {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.members[m.key] == m
+	return r.members[key]
 }
+
+func (r *memberRegistry) has(m *member) bool { return r.find(m.key) == m }
 
 func (r *memberRegistry) remove(m *member) {
+	m.idle.Stop()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.removeLocked(m)
 }
 
-func (r *memberRegistry) removeLocked(m *member) {
+// removeLocked reports whether the member was there.
+func (r *memberRegistry) removeLocked(m *member) bool {
+	if r.members[m.key] != m {
+		return false
+	}
 	delete(r.members, m.key)
-	m.silence.Stop()
+	r.room.Release(1)
+	return true
 }
 
 func (r *memberRegistry) expire(m *member) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.members[m.key] == m && m.calls == 0 && time.Since(m.lastCall) >= m.timeout {
-		r.removeLocked(m)
-		r.leaving.Go(func() { _ = dismiss(m) }) // failing that, the group evicts it
+	if r.removeLocked(m) {
+		r.leaving.Go(func() error {
+			_ = m.dismiss() // failing that, the group evicts it
+			return nil
+		})
 	}
 }
 
-func dismiss(m *member) error {
+// dismiss makes a member leave without its client's asking.
+func (m *member) dismiss() error {
+	m.idle.Stop()
 	ctx, cancel := context.WithTimeout(context.Background(), leaveTimeout)
 	defer cancel()
 	return m.Leave(ctx)
@@ -103,22 +112,11 @@ func dismiss(m *member) error {
 
 // close makes every member leave, and returns the first error.
 func (r *memberRegistry) close() error {
-	failed := make(chan error, 1)
 	r.mu.Lock()
-	r.closed = true
 	for _, m := range r.members {
-		r.removeLocked(m)
-		r.leaving.Go(func() {
-			if err := dismiss(m); err != nil {
-				select {
-				case failed <- err:
-				default:
-				}
-			}
-		})
+		r.leaving.Go(m.dismiss)
 	}
+	r.members = nil
 	r.mu.Unlock()
-	r.leaving.Wait()
-	close(failed)
-	return <-failed
+	return r.leaving.Wait()
 }

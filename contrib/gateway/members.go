@@ -10,6 +10,9 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
+	"github.com/eventbus/eventbus/internal/idle"
 	"github.com/eventbus/eventbus/stream"
 )
 
@@ -19,12 +22,8 @@ type member struct {
 	key     memberKey
 	timeout time.Duration
 	filter  *filter
-	polling slots
-
-	// Guarded by the registry's mutex.
-	calls    int
-	lastCall time.Time
-	silence  *time.Timer
+	polling *semaphore.Weighted // lets one poll run at a time
+	idle    *idle.Timer         // set by the registry, and held during each call
 
 	// A response can be lost. If the next poll went on from it, the client
 	// would commit past events that it never saw, so they are offered until settled.
@@ -57,7 +56,7 @@ func (g *Gateway) join(c *call) error {
 		}
 		return &member{
 			Member: joined, key: memberKey{c.Name, c.Group, joined.ID()},
-			timeout: group.Settings().SessionTimeout, filter: f, polling: make(slots, 1),
+			timeout: group.Settings().SessionTimeout, filter: f, polling: semaphore.NewWeighted(1),
 		}, nil
 	})
 	if err != nil {
@@ -92,11 +91,11 @@ func (g *Gateway) openFiltered(c *call) (*group, *filter, error) {
 
 // withMember keeps the member that the call names alive while f runs.
 func (g *Gateway) withMember(c *call, f func(*member) error) error {
-	m, err := g.members.enter(memberKey{c.Name, c.Group, c.r.PathValue("member")})
+	m, err := g.members.hold(memberKey{c.Name, c.Group, c.r.PathValue("member")})
 	if err != nil {
 		return err
 	}
-	defer g.members.exit(m)
+	defer m.idle.Release()
 	return f(m)
 }
 
@@ -142,10 +141,10 @@ func (g *Gateway) poll(c *call) error {
 
 // next returns the records that are not settled, or else waits for new ones.
 func (m *member) next(ctx context.Context, limit int) ([]record, error) {
-	if err := m.polling.take(ctx); err != nil {
+	if err := m.polling.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	defer m.polling.release()
+	defer m.polling.Release(1)
 	if again := m.keep(nil); len(again) > 0 {
 		if err := m.Commit(ctx); !errors.Is(err, stream.ErrNotOwner) {
 			return again, err

@@ -137,16 +137,16 @@ func (g *Gateway) run(rt *route, c *call) (err error) {
 	if g.open.Err() != nil {
 		return errClosing
 	}
-	room, what := g.connections, "event streams and polls"
+	room, limit, what := g.connections, g.limits.Connections, "event streams and polls"
 	if rt.kind == brief {
-		room, what = g.requests, "requests"
+		room, limit, what = g.requests, g.limits.Requests, "requests"
 	}
 	// A gateway that is busy is not ill, and must not be restarted for it.
 	if rt.path != healthPath {
-		if !room.try() {
-			return overloaded.because("the gateway is at its limit of %d %s", cap(room), what)
+		if !room.TryAcquire(1) {
+			return overloaded.because("the gateway is at its limit of %d %s", limit, what)
 		}
-		defer room.release()
+		defer room.Release(1)
 	}
 
 	if rt.action != "" {

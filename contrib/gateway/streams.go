@@ -121,10 +121,10 @@ func (g *Gateway) ensureStream(c *call, config stream.Config[[]byte]) (status in
 	if _, err := g.streams.open(c.ctx, c.Name); !notFound.is(err) {
 		return http.StatusOK, err
 	}
-	if err := g.streams.creating.take(c.ctx); err != nil {
+	if err := g.streams.creating.Acquire(c.ctx, 1); err != nil {
 		return 0, err
 	}
-	defer g.streams.creating.release()
+	defer g.streams.creating.Release(1)
 	names, err := g.streams.names(c.ctx)
 	switch {
 	case err != nil || slices.Contains(names, c.Name):
