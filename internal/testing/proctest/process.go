@@ -51,6 +51,7 @@ func Main(roles map[string]Role) {
 type Process struct {
 	t      testing.TB
 	cmd    *exec.Cmd
+	in     io.Writer
 	exited chan struct{}
 
 	mu      sync.Mutex
@@ -63,17 +64,29 @@ func Start(t testing.TB, role string, args ...string) *Process {
 	t.Helper()
 	self, err := os.Executable()
 	must(t, err)
-	cmd := exec.Command(self, args...)
+	return start(t, self, args, roleVariable+"="+role)
+}
+
+// StartProgram starts another program as a child. It must exit when its input
+// ends, so that it does not outlive a test that crashed.
+func StartProgram(t testing.TB, path string, args ...string) *Process {
+	t.Helper()
+	return start(t, path, args)
+}
+
+func start(t testing.TB, path string, args []string, env ...string) *Process {
+	t.Helper()
+	cmd := exec.Command(path, args...)
 	// A killed child has no exit status to report a race with, so it stops at the first.
-	cmd.Env = append(os.Environ(), roleVariable+"="+role, "GORACE=halt_on_error=1 atexit_sleep_ms=0")
+	cmd.Env = slices.Concat(os.Environ(), env, []string{"GORACE=halt_on_error=1 atexit_sleep_ms=0"})
 	cmd.Stderr = os.Stderr
-	_, err = cmd.StdinPipe()
+	in, err := cmd.StdinPipe()
 	must(t, err)
 	out, err := cmd.StdoutPipe()
 	must(t, err)
 	must(t, cmd.Start())
 
-	p := &Process{t: t, cmd: cmd, exited: make(chan struct{}), printed: make(chan struct{})}
+	p := &Process{t: t, cmd: cmd, in: in, exited: make(chan struct{}), printed: make(chan struct{})}
 	go p.collect(out)
 	t.Cleanup(p.Kill)
 	return p
@@ -96,6 +109,13 @@ func (p *Process) collect(out io.Reader) {
 	if _ = p.cmd.Wait(); p.cmd.ProcessState.ExitCode() == raceDetected {
 		p.t.Error("a child process had a data race")
 	}
+}
+
+// Send writes a line to the input of a child that [StartProgram] started.
+func (p *Process) Send(line string) {
+	p.t.Helper()
+	_, err := fmt.Fprintln(p.in, line)
+	must(p.t, err)
 }
 
 // Lines returns what follows prefix in each line so far that starts with it.
