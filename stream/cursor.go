@@ -90,13 +90,16 @@ func (c *cursor) attempt() int { return int(c.Failures) + 1 }
 // countFailure stops where attempt would overflow on 32 bits.
 func (c *cursor) countFailure() { c.Failures = min(c.Failures+1, Forever-1) }
 
+// wallClock is the clock of RetryAt. Unlike that of a pause, it may step.
+var wallClock = time.Now
+
 // retryAfter notes that the event is to be tried again after a pause, and so needs no dead letter.
 func (c *cursor) retryAfter(pause time.Duration) {
-	c.RetryAt, c.Blocked = uint64(time.Now().UnixNano())+uint64(pause), false
+	c.RetryAt, c.Blocked = uint64(wallClock().UnixNano())+uint64(pause), false
 }
 
 // untilRetry returns how long it is until RetryAt, by the wall clock.
 func (c *cursor) untilRetry() time.Duration {
-	now := uint64(time.Now().UnixNano())
+	now := uint64(wallClock().UnixNano())
 	return time.Duration(min(max(c.RetryAt, now)-now, math.MaxInt64))
 }

@@ -17,7 +17,8 @@
 // A group gets each event at least once. After a clean stop or hand-over
 // nothing repeats. After a crash or a stall, what was not committed is handled
 // again, and the former owner's commits fail with [ErrNotOwner]. An event that
-// keeps failing becomes a [DeadLetter], and its partition moves on.
+// keeps failing becomes a [DeadLetter], and its partition moves on. By default
+// that takes about 1.5 s: to outlast an outage, use [Forever] or [RetryAfter].
 //
 // # Retention
 //
@@ -27,6 +28,7 @@
 //
 // # Shutdown
 //
+// [Group.Flush] waits for a group to catch up.
 // [Group.Consume] ends with its context: it waits for running handlers,
 // commits and leaves. [Engine.Close] does the same for every member.
 //

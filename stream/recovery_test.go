@@ -198,6 +198,24 @@ func TestGroupThatLacksACursorSaysSoAndASeekRepairsIt(t *testing.T) {
 	})
 }
 
+func TestRetryComesOnTimeWhenTheClockSteps(t *testing.T) {
+	step := stream.SteppableClock(t)
+	synctest.Test(t, func(t *testing.T) {
+		s := open(t, newMemory(t), config{})
+		appendTo(t, s, 0, 0)
+		m := join(t, group(t, s, groupConfig{Backoff: time.Second, MaxBackoff: time.Second}))
+		r := poll(t, m)
+		for _, d := range []time.Duration{-time.Hour, time.Hour} {
+			failed := time.Now()
+			require.NoError(t, m.Fail(t.Context(), r.Position, errBoom))
+			time.Sleep(time.Second / 2)
+			step(d)
+			poll(t, m)
+			require.Equal(t, time.Second, time.Since(failed))
+		}
+	})
+}
+
 func TestFailWithAttemptsLeftIsLogged(t *testing.T) {
 	var log bytes.Buffer
 	s := open(t, newMemory(t, stream.WithLogger(slog.New(slog.NewTextHandler(&log, nil)))), config{})
