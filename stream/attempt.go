@@ -119,7 +119,7 @@ func (l *partitionClaim) deadLetter(a *attempt, cause error) (stored bool, err e
 	waiting := l.ctx
 	for blocked := false; ; blocked = true {
 		var revision uint64
-		err := s.store.persist(s.open, func() (err error) {
+		err := s.store.retry(s.open, func() (err error) {
 			revision, err = s.addLetter(s.life, Position{l.partition, a.entry.Offset}, a.entry, *a.at, cause)
 			return err
 		})
@@ -138,7 +138,7 @@ func (l *partitionClaim) deadLetter(a *attempt, cause error) (stored bool, err e
 				return false, err
 			}
 		}
-		err = s.store.persist(waiting, func() error { return s.store.table.Wait(waiting, s.id.lettersKey(), revision) })
+		err = s.store.retry(waiting, func() error { return s.store.table.Wait(waiting, s.id.lettersKey(), revision) })
 		if waiting.Err() != nil {
 			return false, l.ctx.Err()
 		}

@@ -54,7 +54,7 @@ func (l *partitionClaim) run() {
 	defer s.store.engine.claims.CompareAndDelete(l.key, l)
 	defer l.revoke()
 
-	err := s.store.persist(l.ctx, l.acquire)
+	err := s.store.retry(l.ctx, l.acquire)
 	if err == nil && l.ctx.Err() == nil {
 		l.timer = time.AfterFunc(time.Hour, l.onTimer)
 		l.timer.Stop()
@@ -64,10 +64,10 @@ func (l *partitionClaim) run() {
 	}
 	defer s.store.engine.suspects.exit(l)
 	l.letGo()
-	if !definite(err) {
+	if !terminal(err) {
 		err = l.commit()
 	}
-	if definite(err) {
+	if terminal(err) {
 		s.abort(err)
 	}
 }

@@ -53,7 +53,7 @@ func (l *partitionClaim) save(ctx context.Context) error {
 // session themselves if the partition or the stream is gone.
 func (l *partitionClaim) saveOrAbort(ctx context.Context) error {
 	err := l.save(ctx)
-	if err != nil && definite(err) {
+	if err != nil && terminal(err) {
 		l.session.abort(err)
 	}
 	return err
@@ -62,7 +62,7 @@ func (l *partitionClaim) saveOrAbort(ctx context.Context) error {
 // commit is save, repeated for as long as the session lives.
 func (l *partitionClaim) commit() error {
 	life := l.session.life
-	return l.session.store.persist(life, func() error { return l.save(life) })
+	return l.session.store.retry(life, func() error { return l.save(life) })
 }
 
 // commitWithin is commit for a caller that will go on after a pause. The commit

@@ -40,7 +40,7 @@ func (g *Group[T]) Consume(ctx context.Context, h eventbus.Handler[Record[T]], o
 
 	for ctx.Err() == nil {
 		var s *session
-		err := g.store.persist(ctx, func() (err error) {
+		err := g.store.retry(ctx, func() (err error) {
 			s, err = g.join(ctx, ctx, membership, work, func() {})
 			return err
 		})

@@ -56,8 +56,8 @@ func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %w", ErrInvalid, fmt.Errorf(format, args...))
 }
 
-// definite reports whether err is an answer, which asking again would not change.
-func definite(err error) bool {
+// terminal reports whether err is an answer, which asking again would not change.
+func terminal(err error) bool {
 	for _, answer := range []error{ErrClosed, ErrInvalid, ErrFull, ErrTooLarge, ErrNotFound, ErrConfigMismatch, ErrNotOwner} {
 		if errors.Is(err, answer) {
 			return true

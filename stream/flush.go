@@ -39,7 +39,7 @@ func (g *Group[T]) Flush(ctx context.Context) (err error) {
 	})
 	for p := 0; p < len(ends) && err == nil; p++ {
 		if !done[p] {
-			err = g.store.persist(ctx, func() error { return g.awaitPassing(ctx, p, ends[p].Offset) })
+			err = g.store.retry(ctx, func() error { return g.awaitPassing(ctx, p, ends[p].Offset) })
 		}
 	}
 	return err

@@ -45,13 +45,13 @@ func (s *session) keepAlive() {
 	renewed := time.Now()
 	for sleep(s.life, time.Until(renewed.Add(s.beat()))) == nil {
 		ctx, cancel := s.untilExpiry(renewed)
-		err := s.store.persist(ctx, func() error {
+		err := s.store.retry(ctx, func() error {
 			renewed = time.Now()
 			return firstError(ctx.Err(), s.renew(ctx))
 		})
 		cancel()
 		if err != nil {
-			if !definite(err) {
+			if !terminal(err) {
 				err = errEvicted
 			}
 			s.abort(err)

@@ -249,7 +249,7 @@ func (m *Member[T]) Leave(ctx context.Context) (err error) {
 	m.idle.Stop()
 
 	s.stop(errLeft)
-	if err := s.wait(ctx); err != nil || definite(s.leaveErr) {
+	if err := s.wait(ctx); err != nil || terminal(s.leaveErr) {
 		return err // nil if there was nothing left to leave
 	}
 	return s.leaveErr

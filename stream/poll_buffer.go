@@ -70,14 +70,14 @@ func (m *Member[T]) serve(l *partitionClaim) error {
 	defer l.revoke()
 	wg.Go(func() {
 		defer b.ahead.release()
-		if err := m.group.deliver(l, b); definite(err) {
+		if err := m.group.deliver(l, b); terminal(err) {
 			l.session.abort(err)
 		}
 	})
 	for l.ctx.Err() == nil {
 		select {
 		case <-b.settled:
-			if err := b.settleFailure(); definite(err) {
+			if err := b.settleFailure(); terminal(err) {
 				return err
 			}
 		case <-l.ctx.Done():

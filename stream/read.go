@@ -253,7 +253,7 @@ func (s *store) follow(ctx context.Context, r driver.Reader, t *tail, ready chan
 
 // next returns the reader's next batch, which is empty at its end.
 func (s *store) next(ctx context.Context, r driver.Reader) (entries []driver.Entry, err error) {
-	err = s.persist(ctx, func() (err error) {
+	err = s.retry(ctx, func() (err error) {
 		if entries, err = r.Next(ctx); errors.Is(err, io.EOF) {
 			return nil
 		}

@@ -37,12 +37,12 @@ func (r *readAhead) reserve(next uint64) error {
 	l, s := r.claim, r.claim.session.store
 	r.release()
 	large := r.large
-	if r.bytes, r.large = 0, false; !large || s.engine.traits.Local {
+	if r.bytes, r.large = 0, false; !large || s.engine.inMemory() {
 		return nil
 	}
 	// A read that waits for new events must not hold a slot.
 	var b driver.Bounds
-	err := s.persist(l.ctx, func() (err error) {
+	err := s.retry(l.ctx, func() (err error) {
 		b, err = s.partitions[l.partition].Bounds(l.ctx)
 		return err
 	})

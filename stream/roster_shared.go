@@ -135,7 +135,7 @@ func (sr *sharedRoster) run(ctx context.Context) {
 		switch {
 		case err == nil || ctx.Err() != nil:
 			failures = 0
-		case definite(err):
+		case terminal(err):
 			sr.abortSessions(err)
 			sr.awaitEdit(ctx, nil)
 		default:

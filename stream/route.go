@@ -2,6 +2,8 @@ package stream
 
 import (
 	"cmp"
+	"context"
+	"math/rand/v2"
 	"sync/atomic"
 )
 
@@ -33,6 +35,19 @@ func (s *Stream[T]) WithRouter(router func(key string, partitions int) int) *Str
 	routed := *s
 	routed.config.Router = router
 	return &routed
+}
+
+// chooseFirstTurn picks where a handle begins to place messages that have neither key nor ID: at partition 0 if
+// that has never had an event, and otherwise at random, for the sake of programs that open, append once and end.
+func (s *store) chooseFirstTurn(ctx context.Context) error {
+	if len(s.partitions) == 1 {
+		return nil
+	}
+	b, err := s.partitions[0].Bounds(ctx)
+	if b.Next > 0 {
+		s.turns.Store(rand.Uint64N(uint64(len(s.partitions))))
+	}
+	return err
 }
 
 func (s *Stream[T]) route(key, id string) (int, error) {

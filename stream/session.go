@@ -109,7 +109,7 @@ func (s *session) finish(background *sync.WaitGroup) {
 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.life), s.membership.Timeout)
 	defer cancel()
-	s.leaveErr = s.store.persist(ctx, func() error {
+	s.leaveErr = s.store.retry(ctx, func() error {
 		for _, c := range s.claims {
 			if err := c.save(ctx); err != nil && !errors.Is(err, ErrNotOwner) {
 				return err
@@ -117,7 +117,7 @@ func (s *session) finish(background *sync.WaitGroup) {
 		}
 		return s.withdraw(ctx)
 	})
-	if s.leaveErr != nil && !definite(s.leaveErr) {
+	if s.leaveErr != nil && !terminal(s.leaveErr) {
 		s.log().Warn("a member could not leave; the group will wait for its session to expire", "error", s.leaveErr)
 	}
 }

@@ -135,11 +135,18 @@ func (s *store) groupStats(ctx context.Context, r *roster, bounds []Bounds) (Gro
 			c = cursor{Next: r.Move.To[p].Offset, Lost: c.Lost}
 		}
 		held := max(c.Next, bounds[p].First)
+		read := c
+		if claim := s.engine.claim(r.ID.cursorKey(p)); claim != nil && claim.epoch == c.Epoch {
+			// What a member has read is not lost, even if it is removed before the commit.
+			if ahead := claim.readCursor(); ahead.Next > c.Next {
+				read = ahead
+			}
+		}
 		g.Positions[p] = GroupPosition{
 			Position: Position{p, c.Next},
 			Owner:    members[r.Assignments[p].Holder],
 			Lag:      max(bounds[p].Next, held) - held,
-			Lost:     c.Lost + held - c.Next,
+			Lost:     read.Lost + max(read.Next, bounds[p].First) - read.Next,
 			Failures: int(c.Failures),
 			Blocked:  c.Blocked,
 		}

@@ -2,9 +2,7 @@ package stream
 
 import (
 	"context"
-	"errors"
 	"log/slog"
-	"math/rand/v2"
 	"reflect"
 	"sync/atomic"
 	"time"
@@ -103,9 +101,10 @@ func Open[T any](ctx context.Context, e *Engine, name string, c Config[T]) (_ *S
 		}
 	}
 
-	stored, err := e.driver.Open(ctx, name)
-	isNew := errors.Is(err, ErrNotFound) && !c.MustExist
-	if isNew {
+	var stored driver.Stream
+	if c.MustExist {
+		stored, err = e.driver.Open(ctx, name)
+	} else {
 		stored, err = e.driver.Create(ctx, name, c.initial(e.traits))
 	}
 	if err != nil {
@@ -114,9 +113,8 @@ func Open[T any](ctx context.Context, e *Engine, name string, c Config[T]) (_ *S
 	if s.store, err = newStore(ctx, e, name, stored); err != nil {
 		return nil, err
 	}
-	if !isNew {
-		// Otherwise programs that open the stream, append once and end would all choose partition 0.
-		s.turns.Store(rand.Uint64N(uint64(len(s.partitions))))
+	if err := s.chooseFirstTurn(ctx); err != nil {
+		return nil, err
 	}
 	if err := e.each(len(s.partitions), func(p int) error { return s.repair(ctx, p) }); err != nil {
 		return nil, err
@@ -164,12 +162,12 @@ func (s *store) checkPartition(p int) error {
 
 func (s *store) log() *slog.Logger { return s.engine.log().With("stream", s.name) }
 
-// persist repeats f until it succeeds, gets a definite answer, or ctx ends. It
-// is for work that has no caller to hand a passing fault to.
-func (s *store) persist(ctx context.Context, f func() error) error {
+// retry repeats f until it succeeds, meets a terminal error, or ctx ends. It
+// is for work that has no caller to hand a transient fault to.
+func (s *store) retry(ctx context.Context, f func() error) error {
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
 		err := f()
-		if err == nil || definite(err) || ctx.Err() != nil {
+		if err == nil || terminal(err) || ctx.Err() != nil {
 			return err
 		}
 		s.log().Warn("the stream's store failed; trying again", "error", err)

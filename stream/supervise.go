@@ -19,7 +19,7 @@ func (s *session) supervise() {
 
 	for {
 		leaving := s.open.Err() != nil
-		err := s.store.persist(s.life, func() error { return s.reconcile(leaving) })
+		err := s.store.retry(s.life, func() error { return s.reconcile(leaving) })
 		if err != nil || leaving && len(s.claims) == 0 {
 			s.abort(err)
 			return

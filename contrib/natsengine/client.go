@@ -125,9 +125,11 @@ func (r *remote) publish(ctx context.Context, m *nats.Msg) (ack jetstream.PubAck
 		// question is brief, as it goes unanswered in an election.
 		ctx, cancel := context.WithTimeout(ctx, firstTimeout/2)
 		defer cancel()
-		if _, err := r.info(ctx, infoRequest{}); code(err) == codeNoStream {
+		i, err := r.info(ctx, infoRequest{})
+		if code(err) == codeNoStream {
 			return ack, err
 		}
+		r.reopenIfAbandoned(ctx, i)
 		return ack, errNoLeader
 	}
 	return ack, err
@@ -177,5 +179,5 @@ func (r *remote) reconfigure(ctx context.Context, change func(*jetstream.StreamC
 		return err
 	}
 	change(&i.Config)
-	return r.ask(ctx, "STREAM.UPDATE."+r.stream(), i.Config, nil)
+	return r.update(ctx, i.Config)
 }

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/nats-io/nats.go/jetstream"
-
 	"github.com/eventbus/eventbus/internal/driver"
 )
 
@@ -50,27 +48,4 @@ func (s *storedStream) listing(ctx context.Context) (listing, error) {
 func (s *storedStream) Settings(ctx context.Context) (driver.Settings, error) {
 	l, err := s.listing(ctx)
 	return l.settings, err
-}
-
-// Configure changes the listing last: if it is cut short, the next opener still
-// sees a difference and does it again. Of two at once, the loser starts over.
-func (s *storedStream) Configure(ctx context.Context, settings driver.Settings) error {
-	for {
-		l, err := s.listing(ctx)
-		if err != nil {
-			return err
-		}
-		err = inParallel(s.logs, func(log *log) error {
-			return log.do(ctx, func(ctx context.Context) error {
-				return log.reconfigure(ctx, func(c *jetstream.StreamConfig) { setRetention(c, settings) })
-			})
-		})
-		if err != nil {
-			return err
-		}
-		l.settings = settings
-		if err := s.store.putListing(ctx, l); !errors.Is(err, driver.ErrConflict) {
-			return err
-		}
-	}
 }

@@ -1,6 +1,7 @@
 package otelbus
 
 import (
+	"context"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -41,6 +42,20 @@ func (m *boundedMap[K, V]) get(key K) (V, bool) {
 	return value, ok
 }
 
+// retain forgets the keys that keep rejects, which makes room for others, and reports whether there were any.
+func (m *boundedMap[K, V]) retain(keep func(K) bool) (freed bool) {
+	m.adding.Lock()
+	defer m.adding.Unlock()
+	for key := range m.values.Range {
+		if !keep(key.(K)) {
+			m.values.Delete(key)
+			m.room.Add(1)
+			freed = true
+		}
+	}
+	return freed
+}
+
 // A vocabulary is the values that one attribute may have in metrics.
 type vocabulary struct{ words *boundedMap[string, string] }
 
@@ -67,16 +82,45 @@ type routes[V any] struct {
 }
 
 func newRoutes[V any](t *telemetry, build func(route) V) *routes[V] {
-	return &routes[V]{t, newBoundedMap(4*t.maxNames, build), build(route{other, other})}
+	rs := &routes[V]{t, newBoundedMap(4*t.maxNames, build), build(route{other, other})}
+	t.retainRoutes = append(t.retainRoutes, rs.known.retain)
+	return rs
 }
 
-func (rs *routes[V]) get(r route) V {
+// find returns the value for r, and whether that has r's own names.
+func (rs *routes[V]) find(r route) (_ V, named bool) {
 	r.destination = rs.telemetry.destinations.word(r.destination)
 	if r.consumer != "" {
 		r.consumer = rs.telemetry.consumers.word(r.consumer)
 	}
 	if v, ok := rs.known.get(r); ok {
-		return v
+		return v, r.destination != other && r.consumer != other
 	}
-	return rs.rest
+	return rs.rest, false
+}
+
+// get is find, with a second try if names can be taken back.
+func (rs *routes[V]) get(ctx context.Context, r route) V {
+	v, named := rs.find(r)
+	if reclaim := rs.telemetry.reclaim; !named && reclaim != nil && reclaim(ctx) {
+		v, _ = rs.find(r)
+	}
+	return v
+}
+
+// retainNames takes back every name that is not in one of the live routes, and reports whether there were any.
+func (t *telemetry) retainNames(live map[route]bool) (freed bool) {
+	destinations, consumers, pairs := map[string]bool{}, map[string]bool{}, map[route]bool{}
+	for r := range live {
+		destinations[r.destination], consumers[r.consumer] = true, true
+		for _, destination := range []string{text(r.destination), other} {
+			pairs[route{destination, text(r.consumer)}], pairs[route{destination, other}] = true, true
+		}
+	}
+	freed = t.destinations.words.retain(func(name string) bool { return destinations[name] })
+	freed = t.consumers.words.retain(func(name string) bool { return consumers[name] }) || freed
+	for _, retain := range t.retainRoutes {
+		freed = retain(func(r route) bool { return pairs[r] }) || freed
+	}
+	return freed
 }

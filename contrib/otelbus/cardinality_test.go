@@ -122,3 +122,43 @@ func TestStreamsBeyondTheLimitAreAddedUp(t *testing.T) {
 	require.Equal(t, map[string]int64{"a": 1, "_OTHER": 2}, m.by("eventbus.stream.retained", destination))
 	require.Equal(t, map[string]int64{"a": 1, "_OTHER": 2}, m.by("eventbus.group.lag", group))
 }
+
+func TestDeletedStreamsAndGroupsGiveTheirNamesBack(t *testing.T) {
+	for _, collecting := range []bool{false, true} {
+		s := newSDK(t, untraced, otelbus.WithMaxNames(5))
+		engine := s.engine()
+		use := func(name string) {
+			events := must(stream.Open(t.Context(), engine, name, stream.Config[int]{}))
+			g := must(events.Group(t.Context(), name+"-group", stream.GroupConfig[int]{}))
+			must(events.Append(t.Context(), 1))
+			ctx, stop := context.WithCancel(t.Context())
+			require.NoError(t, g.Consume(ctx, func(context.Context, stream.Record[int]) error { stop(); return nil }))
+		}
+		for i := range 25 {
+			use(strconv.Itoa(i))
+			if collecting {
+				s.collect()
+			}
+			require.NoError(t, engine.Delete(t.Context(), strconv.Itoa(i)))
+		}
+		use("orders")
+		m := s.collect()
+		require.EqualValues(t, 1, m.by("messaging.client.sent.messages", destination)["orders"])
+		require.EqualValues(t, 1, m.by("messaging.client.consumed.messages", group)["orders-group"])
+		require.Equal(t, map[string]int64{"orders": 1}, m.by("eventbus.stream.retained", destination))
+		require.Equal(t, map[string]int64{"orders-group": 0}, m.by("eventbus.group.lag", group))
+	}
+}
+
+func TestLossesThatAreAddedUpDoNotFallWhenAStreamIsDeleted(t *testing.T) {
+	s := newSDK(t, untraced, otelbus.WithMaxNames(0))
+	engine := s.engine()
+	for _, name := range []string{"a", "b"} {
+		events := must(stream.Open(t.Context(), engine, name, stream.Config[int]{MaxEvents: 1, OnFull: stream.DropOldest}))
+		must(events.Group(t.Context(), "g", stream.GroupConfig[int]{}))
+		must(events.AppendMessages(t.Context(), make([]stream.Message[int], 3)...))
+	}
+	require.EqualValues(t, 4, s.collect().total("eventbus.group.lost"))
+	require.NoError(t, engine.Delete(t.Context(), "a"))
+	require.EqualValues(t, 4, s.collect().total("eventbus.group.lost"))
+}

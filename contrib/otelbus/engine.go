@@ -1,16 +1,11 @@
 package otelbus
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"strconv"
-	"time"
 
 	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/propagation"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 	"go.opentelemetry.io/otel/trace"
@@ -101,78 +96,5 @@ func describeMessage(span trace.Span, id string, p stream.Position) {
 	span.SetAttributes(semconv.MessagingDestinationPartitionID(strconv.Itoa(p.Partition)), offsetKey.Int64(int64(p.Offset)))
 	if id != "" {
 		span.SetAttributes(semconv.MessagingMessageID(text(id)))
-	}
-}
-
-// The longest that a collection waits for an engine. A Prometheus scrape gives up after ten seconds.
-const engineTimeout = 5 * time.Second
-
-// An engineObserver reads the stats of an engine's streams into metrics. What is observed twice with
-// the same attributes is added up, which is how the names that there is no room for come together.
-type engineObserver struct {
-	engine          *stream.Engine
-	streams, groups *routes[metric.ObserveOption]
-
-	retained, lag, lost, deadLetters, members, blocked metric.Int64Observable
-}
-
-func (t *telemetry) observeEngine(e *stream.Engine) (stop func()) {
-	o := &engineObserver{
-		engine: e,
-		streams: newRoutes(t, func(r route) metric.ObserveOption {
-			return metric.WithAttributes(t.with(semconv.MessagingDestinationName(r.destination))...)
-		}),
-		groups: newRoutes(t, func(r route) metric.ObserveOption {
-			return metric.WithAttributes(t.with(
-				semconv.MessagingDestinationName(r.destination), semconv.MessagingConsumerGroupName(r.consumer))...)
-		}),
-		retained:    t.level("eventbus.stream.retained", "{message}", "Events that the stream holds."),
-		lag:         t.level("eventbus.group.lag", "{message}", "Events that the group has yet to handle."),
-		lost:        t.total("eventbus.group.lost", "Events that were removed before the group read them."),
-		deadLetters: t.level("eventbus.group.dead_letters", "{message}", "Dead letters that the group holds."),
-		members:     t.level("eventbus.group.members", "{member}", "Members of the group."),
-		blocked:     t.level("eventbus.group.blocked", "{partition}", "Partitions that wait for room for a dead letter."),
-	}
-	return t.observe(o.collect, o.retained, o.lag, o.lost, o.deadLetters, o.members, o.blocked)
-}
-
-// collect reports what it can. It returns no error, since then a periodic reader would export nothing
-// at all, just when the engine is in trouble.
-func (o *engineObserver) collect(ctx context.Context, to metric.Observer) error {
-	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
-	defer cancel()
-	names, problem := o.engine.Streams(ctx)
-	for _, name := range names {
-		if stats, err := o.engine.Stats(ctx, name); err == nil {
-			o.report(to, stats)
-		} else if !errors.Is(err, stream.ErrNotFound) { // which only means that it was deleted meanwhile
-			problem = cmp.Or(problem, err)
-		}
-	}
-	if problem != nil {
-		otel.Handle(fmt.Errorf("otelbus: some streams are missing from the metrics: %w", problem))
-	}
-	return nil
-}
-
-func (o *engineObserver) report(to metric.Observer, stats stream.Stats) {
-	var retained uint64
-	for _, b := range stats.Bounds {
-		retained += b.Next - b.First
-	}
-	to.ObserveInt64(o.retained, int64(retained), o.streams.get(route{destination: stats.Name}))
-	for _, g := range stats.Groups {
-		var blocked int64
-		for _, p := range g.Positions {
-			if p.Blocked {
-				blocked++
-			}
-		}
-		attrs := o.groups.get(route{stats.Name, g.Name})
-		to.ObserveInt64(o.lag, int64(g.Lag), attrs)
-		to.ObserveInt64(o.lost, int64(g.Lost), attrs)
-		to.ObserveInt64(o.deadLetters, int64(g.DeadLetters), attrs)
-		to.ObserveInt64(o.members, int64(len(g.Members)), attrs)
-		to.ObserveInt64(o.blocked, blocked, attrs)
 	}
 }

@@ -96,7 +96,7 @@ type call struct {
 
 // begin starts a span under the one in ctx, with a link to each valid one of related.
 func (op *operation) begin(ctx context.Context, r route, kind trace.SpanKind, related ...trace.SpanContext) call {
-	s := op.series.get(r)
+	s := op.series.get(ctx, r)
 	opts := append(make([]trace.SpanStartOption, 0, 2+len(related)), s.start, trace.WithSpanKind(kind))
 	if s.route != r {
 		opts[0] = trace.WithAttributes(op.describe(r)...)

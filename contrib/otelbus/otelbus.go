@@ -18,6 +18,7 @@
 package otelbus
 
 import (
+	"context"
 	"slices"
 
 	"go.opentelemetry.io/otel"
@@ -95,6 +96,7 @@ func WithAttributes(attrs ...attribute.KeyValue) Option {
 //
 // The first to be used keep their names, and the rest are counted together as "_OTHER". So are the
 // pairs of one of each, after four times as many. The attributes of a span always have the real names.
+// A stream or group that is deleted gives its name back.
 func WithMaxNames(n int) Option {
 	return func(c *config) { c.maxNames = min(max(n, 0), 1<<28) }
 }
@@ -106,6 +108,10 @@ type telemetry struct {
 	meter  metric.Meter
 
 	destinations, consumers, errorTypes *vocabulary
+
+	// These are set up before the first event.
+	retainRoutes []func(keep func(route) bool) (freed bool) // one for each table of routes
+	reclaim      func(context.Context) (freed bool)         // takes back unused names; nil on a bus
 }
 
 const (

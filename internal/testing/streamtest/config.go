@@ -14,10 +14,12 @@ import (
 var configTests = []func(*env){
 	zeroConfigAdoptsWhatIsStored,
 	newLimitsApplyToEveryHandle,
+	loweringMaxEventsUnderAppendsTakesNothingUnread,
 	groupSettingsAreStored,
 	namesAreAnyText,
 	anotherTypeReadsThroughJSON,
 	typeThatJSONWouldLoseIsRefusedOrKept,
+	fieldThatJSONWouldLoseIsRefusedOrKept,
 }
 
 func awkwardMap() map[string]string {
@@ -67,6 +69,29 @@ func newLimitsApplyToEveryHandle(e *env) {
 	e.open(config{OnFull: stream.Reject})
 	e.refused(s, `"g"`)
 	require.Equal(e, span(2, 5), numbers(readAll(e, s, stream.Oldest())))
+}
+
+func loweringMaxEventsUnderAppendsTakesNothingUnread(e *env) {
+	for round := range 5 {
+		e.name = uniqueName()
+		s := e.open(config{Partitions: 2, MaxEvents: 100})
+		e.group(s, "g", groupConfig{})
+		e.append(s, 0, span(0, 9-2*round)...)
+		appended := background(func() (err error) {
+			for n := 0; n < 20 && err == nil; n++ {
+				_, err = s.WithRouter(func(string, int) int { return 0 }).Append(e.ctx, event{})
+			}
+			return err
+		})
+		_, err := stream.Open(e.ctx, e.engine, e.name, config{MaxEvents: 10})
+		if refused := <-appended; err == nil {
+			require.ErrorIs(e, refused, stream.ErrFull)
+		} else {
+			require.ErrorIs(e, err, stream.ErrFull)
+			e.append(s, 1, span(0, 11)...) // the old limit stands
+		}
+		require.Zero(e, e.stats().Bounds[0].First)
+	}
 }
 
 func groupSettingsAreStored(e *env) {
@@ -127,6 +152,25 @@ func typeThatJSONWouldLoseIsRefusedOrKept(e *env) {
 	type private struct{ n int }
 	refusedOrKept(e, private{1})
 	refusedOrKept[fmt.Stringer](e, time.Second)
+}
+
+func fieldThatJSONWouldLoseIsRefusedOrKept(e *env) {
+	type payment struct {
+		time.Time
+		Cents int
+	}
+	s := openAs(e, stream.Config[payment]{})
+	if _, err := s.Append(e.ctx, payment{time.Unix(1, 0), 5}); err != nil {
+		require.ErrorIs(e, err, stream.ErrInvalid)
+		require.ErrorContains(e, err, "Cents")
+	} else {
+		require.Equal(e, 5, readAll(e, s, stream.Oldest())[0].Value.Cents)
+	}
+
+	// This is all that an earlier release stored of such a value.
+	r, err := openAs(e, stream.Config[time.Time]{}).Append(e.ctx, time.Unix(2, 0))
+	require.NoError(e, err)
+	require.EqualValues(e, 2, readAll(e, s, stream.From(r.Position))[0].Value.Unix())
 }
 
 func refusedOrKept[T any](e *env, v T) {
