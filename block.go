@@ -6,9 +6,9 @@ import (
 	"fmt"
 )
 
-// awaitRoomLocked returns when every blocking recipient has room at the same moment, or when the
+// awaitRoom returns when every blocking recipient has room at the same moment, or when the
 // publish must fail. It lets go of the mutex while it waits.
-func (t *Topic[T]) awaitRoomLocked(ctx context.Context, c caller, chosen *selection[T]) error {
+func (t *Topic[T]) awaitRoom(ctx context.Context, c caller, chosen *selection[T]) error {
 	var held []*scope
 	for heldKnown := c == nobody; ; {
 		full := appendFullLocked(nil, t.queues.Snapshot())
@@ -24,9 +24,9 @@ func (t *Topic[T]) awaitRoomLocked(ctx context.Context, c caller, chosen *select
 			b.unlocked(func() { held, _ = b.enclosing(ctx) })
 			heldKnown = true
 		default:
-			err = b.sleepLocked(ctx, &stall{held: held, publishing: c != nobody, full: full})
+			err = b.sleep(ctx, held, c != nobody, full)
 		}
-		if err = cmp.Or(t.bus.admissibleLocked(c), err); err != nil {
+		if err = cmp.Or(t.bus.lifecycle.admits(c), err); err != nil {
 			return err
 		}
 	}
@@ -61,24 +61,35 @@ func (q *queue) offerRoomLocked() {
 	}
 }
 
-// sleepLocked waits for room in the first of the full queues.
-func (b *Bus) sleepLocked(ctx context.Context, s *stall) (err error) {
-	if !b.stallLocked(s) {
-		return fmt.Errorf("%w: a full queue among %q waits for the handler that is publishing", ErrWouldDeadlock, names(s.full))
+// sleep waits for room in the first of the full queues. It gives up the mutex meanwhile.
+func (b *Bus) sleep(ctx context.Context, held []*scope, handler bool, full []*queue) (err error) {
+	recheck := make(chan struct{}, 1)
+	s := &waitEdge{held: held, publishing: handler, awaited: func() (awaited []*queue) {
+		for _, q := range full {
+			if q.blocksLocked() {
+				awaited = append(awaited, q)
+			} else {
+				putToken(recheck) // another publisher may take that room, and so close a cycle
+			}
+		}
+		return awaited
+	}}
+	if !b.waits.add(s) {
+		return fmt.Errorf("%w: a full queue among %q waits for the handler that is publishing", ErrWouldDeadlock, names(full))
 	}
-	q := s.full[0]
+	q := full[0]
 	if q.room == nil {
 		q.room = make(chan struct{}, 1)
 	}
-	room, refused := q.room, b.refusing
-	if s.publishing {
-		refused, s.recheck = b.closed, make(chan struct{}, 1)
+	room, refused := q.room, b.lifecycle.refusing
+	if handler {
+		refused = b.lifecycle.closed
 	}
 	q.waiters++
 	b.unlocked(func() {
 		select {
 		case <-room:
-		case <-s.recheck:
+		case <-recheck:
 		case <-refused:
 		case <-ctx.Done():
 			err = fmt.Errorf("waiting for room in %q: %w", q.sub.name, ctx.Err())
@@ -86,18 +97,18 @@ func (b *Bus) sleepLocked(ctx context.Context, s *stall) (err error) {
 	})
 	q.waiters--
 	q.offerRoomLocked()
-	b.resumeLocked(s)
+	b.waits.remove(s)
 	return err
 }
 
 // unlocked lets go of the mutex for f, which is part of a publish that Shutdown must wait for.
 func (b *Bus) unlocked(f func()) {
-	b.started++
+	b.lifecycle.started++
 	b.mu.Unlock()
 	f()
 	b.mu.Lock()
-	b.finished.Add(1)
-	b.settled.fireLocked()
+	b.lifecycle.finished.Add(1)
+	b.lifecycle.settled.fire()
 }
 
 func names(queues []*queue) []string {

@@ -4,10 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
-
-	"github.com/eventbus/eventbus/internal/roster"
 )
 
 // A Bus carries events from topics to subscriptions. Make one with [New].
@@ -15,52 +12,21 @@ import (
 type Bus struct {
 	onFailure func(context.Context, *Failure)
 	logger    *slog.Logger // nil for the default logger of the moment
-	hooks     hookChain
+	hooks     hookChains
 	epoch     time.Time
-	number    caller // unique among buses
-	worker    func() // work, bound to the bus
+	number    caller // unique among buses, and never 0
 
-	async       context.Context // the cancellation of Async handlers
-	cancelAsync context.CancelCauseFunc
-	refusing    chan struct{} // closed when the bus leaves stateOpen
-	closed      chan struct{} // closed when it reaches stateClosed
-
-	state    atomic.Int32  // written under mu
-	finished atomic.Uint64 // how many of the started publishes have returned
-
-	mu         sync.Mutex
-	sequence   uint64
-	started    uint64 // publishes that went on to run user code, or to wait
-	fills      uint64 // how often a queue that asked for Block has filled up
-	depth      int    // of all queues together
-	bareScopes slab[bareScope]
-	counts     Counts
-
-	topics   []*topic
-	byName   map[string]*topic
-	watchers roster.List[*watcher]
-
-	subscriptions roster.List[*listing]
-	buffered      map[SubscriptionID]*queue
-	funcNames     map[uintptr]string
-	issued        idCounter
-
-	drains      []*drain // those under way, in no order, and then spent ones to use again
-	draining    int      // how many are under way
-	working     int      // Async queues that are busy
-	waiting     lineup
-	spare       int // workers that were started and have yet to run
-	asyncScopes slab[scope]
-	stalls      map[*queue]map[*stall]bool // by what they hold up
-	idle        signal                     // working has reached 0
-	settled     signal                     // a publish has finished since the bus left stateOpen
+	mu        sync.Mutex
+	sequence  uint64 // of the last event admitted
+	fills     uint64 // how often a queue that asked for Block has filled up
+	totals    totals
+	scopes    slab[bareScope]
+	lifecycle lifecycle
+	registry  registry
+	scheduler scheduler
+	draining  queueSet // the Buffered queues that are being drained
+	waits     waitGraph
 }
-
-const (
-	stateOpen = iota
-	stateShuttingDown
-	stateClosed
-)
 
 // An Option configures a [Bus]. One that another package makes, for metrics say, may keep the bus that
 // it is called with.
@@ -86,18 +52,9 @@ func WithLogger(l *slog.Logger) Option {
 
 // New makes a bus. It starts no goroutine, and one that is no longer needed can simply be dropped.
 func New(opts ...Option) *Bus {
-	b := &Bus{
-		epoch:     time.Now(),
-		number:    caller(busCount.Add(1)) * callerBus,
-		refusing:  make(chan struct{}),
-		closed:    make(chan struct{}),
-		byName:    map[string]*topic{},
-		buffered:  map[SubscriptionID]*queue{},
-		stalls:    map[*queue]map[*stall]bool{},
-		funcNames: map[uintptr]string{},
-	}
-	b.worker = b.work
-	b.async, b.cancelAsync = context.WithCancelCause(context.Background())
+	b := &Bus{epoch: time.Now(), number: newBusNumber(), lifecycle: newLifecycle(), registry: newRegistry()}
+	b.hooks.publish.OnPanic, b.hooks.handle.OnPanic = b.logHookPanic, b.logHookPanic
+	b.scheduler.init(b)
 	for _, opt := range opts {
 		if opt != nil {
 			opt(b)
@@ -106,7 +63,7 @@ func New(opts ...Option) *Bus {
 	return b
 }
 
-func (b *Bus) valid() bool { return b != nil && b.closed != nil }
+func (b *Bus) valid() bool { return b != nil && b.number != nobody }
 
 // check vets the receiver and the context of a method.
 func (b *Bus) check(ctx context.Context) error {
@@ -118,8 +75,6 @@ func (b *Bus) check(ctx context.Context) error {
 	}
 	return nil
 }
-
-func (b *Bus) open() bool { return b.state.Load() == stateOpen }
 
 // now reads the monotonic clock.
 func (b *Bus) now() time.Duration { return time.Since(b.epoch) }

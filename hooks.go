@@ -3,6 +3,9 @@ package eventbus
 import (
 	"context"
 	"errors"
+	"log/slog"
+
+	"github.com/eventbus/eventbus/internal/usercode"
 )
 
 // Hooks let tracing and metrics watch a bus. Each is optional, and costs nothing when absent.
@@ -21,66 +24,50 @@ type Hooks struct {
 func WithHooks(h Hooks) Option {
 	return func(b *Bus) {
 		if h.Publish != nil {
-			b.hooks.publish = append(b.hooks.publish, h.Publish)
+			b.hooks.publish.Chain = append(b.hooks.publish.Chain, h.Publish)
 		}
 		if h.Handle != nil {
-			b.hooks.handle = append(b.hooks.handle, h.Handle)
+			b.hooks.handle.Chain = append(b.hooks.handle.Chain, h.Handle)
 		}
 	}
 }
 
-type hookChain struct {
-	publish []func(context.Context, string) (context.Context, func(Report, error))
-	handle  []func(context.Context, Delivery) (context.Context, func(error))
+type hookChains struct {
+	publish usercode.Hooks[string, func(Report, error)]
+	handle  usercode.Hooks[Delivery, func(error)]
 }
 
-// enterHooks calls the hooks in order, and appends the functions that they return to ends.
-func enterHooks[Subject, End any](
-	ctx context.Context, b *Bus, hooks []func(context.Context, Subject) (context.Context, End), subject Subject, ends []End,
-) (context.Context, []End) {
-	for _, hook := range hooks {
-		b.guard(ctx, "a hook", func() {
-			next, end := hook(ctx, subject)
-			if ends = append(ends, end); next != nil {
-				ctx = next
-			}
-		})
-	}
-	return ctx, ends
-}
-
-// leaveHooks has call call each of ends that is not nil, last first.
-func leaveHooks[End func(Report, error) | func(error)](ctx context.Context, b *Bus, ends []End, call func(End)) {
-	for i := len(ends) - 1; i >= 0; i-- {
-		if ends[i] != nil {
-			b.guard(ctx, "a hook", func() { call(ends[i]) })
-		}
-	}
+func (b *Bus) logHookPanic(ctx context.Context, p *usercode.Panic) {
+	b.logError(ctx, slog.LevelError, "eventbus: a hook panicked", (*PanicError)(p))
 }
 
 var errPublishExited = errors.New("eventbus: the publisher's goroutine exited")
 
-func (t *Topic[T]) publishObserved(ctx context.Context, v T) (report Report, err error) {
-	b := t.bus
-	ctx, ends := enterHooks(ctx, b, b.hooks.publish, t.name, make([]func(Report, error), 0, 4))
-	defer leaveHooks(ctx, b, ends, func(end func(Report, error)) { end(report, err) })
+// publishInHooks surrounds a publish with the Publish hooks.
+func (t *Topic[T]) publishInHooks(ctx context.Context, v *T) (report Report, err error) {
+	hooks := &t.bus.hooks.publish
+	ctx, ends := hooks.Enter(ctx, t.name, make([]func(Report, error), 0, 4))
+	defer hooks.Leave(ctx, ends, func(end func(Report, error)) {
+		if end != nil {
+			end(report, err)
+		}
+	})
 	err = errPublishExited // stands only if publish does not return
-	return t.publish(ctx, v, true)
+	return t.publish(ctx, v)
 }
 
-// observed wraps h in the Handle hooks, if there are any.
-func (h handler[T]) observed(s *Subscription) handler[T] {
-	b := s.bus
-	if b.hooks.handle == nil {
+// inHooks surrounds each call of h with the Handle hooks, if there are any.
+func (h handler[T]) inHooks(s *Subscription) handler[T] {
+	hooks := &s.bus.hooks.handle
+	if hooks.Chain == nil {
 		return h
 	}
-	return handler[T]{full: func(ctx context.Context, e Event[T]) (err error) {
-		ctx, ends := enterHooks(ctx, b, b.hooks.handle, s.delivery(e.Topic, e.Sequence), make([]func(error), 0, 4))
-		defer leaveHooks(ctx, b, ends, func(end func(error)) { end(err) })
-		err = errGoexit // stands only if the handler neither returns nor panics
-		if panicked := try(func() { err = h.handle(ctx, e) }); panicked != nil {
-			return panicked
-		}
-		return err
+	return handler[T]{full: func(ctx context.Context, e Event[T]) error {
+		return usercode.Around(ctx, hooks, s.delivery(e.Topic, e.Sequence), errGoexit, func(ctx context.Context) (err error) {
+			if panicked := try(func() { err = h.handle(ctx, e) }); panicked != nil {
+				return panicked
+			}
+			return err
+		})
 	}}
 }

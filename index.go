@@ -71,25 +71,21 @@ func (x *RangeIndex[T, K, V]) AtLeast(k K, v V) Source[T] { return x.source(lowe
 func (x *RangeIndex[T, K, V]) AtMost(k K, v V) Source[T] { return x.source(upper, k, v) }
 
 func (x *RangeIndex[T, K, V]) source(s side, k K, v V) Source[T] {
-	return source[T](func(req request[T]) (*Subscription, error) {
-		if x == nil || x.topic == nil {
-			return nil, refuse("subscribe", invalid("the index is nil, or has a nil topic"))
-		}
-		var nan bool
-		switch err := try(func() { nan = holdsNaN(k) || holdsNaN(v) }); {
-		case x.key == nil:
-			req.reject("the index has a nil key function")
-		case err != nil:
-			req.reject("a key of type %T is unhashable", k)
-		case nan:
-			req.reject("a key or bound that holds NaN can match nothing")
-		}
-		r, err := x.topic.routeFor(&req)
-		if err != nil {
-			return nil, err
-		}
-		return r.register(&bound[T, K, V]{x, r, k, v, s}, req.code)
-	})
+	if x == nil || x.topic == nil {
+		return source[T]{err: invalid("the index is nil, or has a nil topic")}
+	}
+	selected := x.topic.resolve()
+	selected.connect = func(to sink[T]) attachment { return &bound[T, K, V]{x, x.topic.newRoute(to), k, v, s} }
+	var nan bool
+	switch err := try(func() { nan = holdsNaN(k) || holdsNaN(v) }); {
+	case x.key == nil:
+		selected.reject("the index has a nil key function")
+	case err != nil:
+		selected.reject("a key of type %T is unhashable", k)
+	case nan:
+		selected.reject("a key or bound that holds NaN can match nothing")
+	}
+	return selected
 }
 
 // holdsNaN reports whether v differs from itself. It panics on a value that a map would panic on,
@@ -124,8 +120,8 @@ func (b *bound[T, K, V]) attachLocked() {
 		set = new(threshold.Set[V, *route[T]])
 		x.bounds[b.side][b.key] = set
 	}
-	set.Insert(b.value, b.route.order, b.route)
 	b.route.openLocked()
+	set.Insert(b.value, b.route.order, b.route)
 }
 
 func (b *bound[T, K, V]) detachLocked() {

@@ -1,7 +1,6 @@
 package eventbus
 
 import (
-	"context"
 	"reflect"
 
 	"github.com/eventbus/eventbus/internal/pattern"
@@ -29,106 +28,98 @@ type Event[T any] struct {
 // A blank segment, or a wildcard that is only part of one, makes Subscribe return [ErrInvalid].
 // Patterns are resolved when topics and subscriptions are made, so they cost other topics nothing.
 func Match[T any](b *Bus, pattern string) Source[Event[T]] {
-	return source[Event[T]](func(req request[Event[T]]) (*Subscription, error) {
-		return watch(b, pattern, req)
-	})
+	name := abridge(pattern)
+	fit, err := parsePattern[T](pattern)
+	if !b.valid() {
+		err = errNoBus
+	}
+	return source[Event[T]]{
+		origin: &origin{bus: b, name: name, patterns: []topicPattern{fit}},
+		err:    err,
+		connect: func(to sink[Event[T]]) attachment {
+			return &watcher{bus: b, pattern: fit, sinkFor: func(t *topic) boxer { return wrapping(to, t.name) }}
+		},
+	}
 }
 
-// A watcher puts the routes of one Match subscription on the topics that it covers.
+// payload returns the value as it was published.
+func (e Event[T]) payload() any { return e.Value }
+
+// wrapping returns a sink that passes each payload on as an Event of the named topic.
+func wrapping[T any](to sink[Event[T]], topic string) sink[T] {
+	s := convert(to, func(v T, sequence uint64) Event[T] { return Event[T]{topic, sequence, v} })
+	if forward := s.forward; forward != nil {
+		s.forward = func(e event[T]) {
+			e.wrapped = true
+			forward(e)
+		}
+	}
+	if to.plain != nil {
+		s.full = to.plain // which takes an Event already
+	}
+	return s
+}
+
+// A topicPattern is what Match asks of a topic.
+type topicPattern struct {
+	name    pattern.Pattern
+	payload reflect.Type
+}
+
+func parsePattern[T any](text string) (topicPattern, error) {
+	name, err := pattern.Parse(text)
+	if err != nil {
+		err = invalid("%v", err)
+	} else if len(text) > maxNameBytes {
+		err = invalid("the pattern has %d bytes, and the limit is %d", len(text), maxNameBytes)
+	}
+	return topicPattern{name, reflect.TypeFor[T]()}, err
+}
+
+func (p topicPattern) fits(t *topic) bool { return p.name.Matches(t.name) && is(t.payload, p.payload) }
+
+// A watcher puts the routes of one Match on the topics that fit it, present and future.
 type watcher struct {
 	bus     *Bus
-	pattern pattern.Pattern
-	payload reflect.Type
-	// route makes a route from the named topic; it is nil once the subscription takes no more.
-	// Its result is a *route[T], which a topic of another payload type must box.
-	route func(topic string) interface{ boxed() *route[any] }
-	taps  []tap
+	pattern topicPattern
+	sinkFor func(*topic) boxer // nil once the subscription takes no more events
+	routes  attachments
 }
+
+// A boxer is a sink of any type. A topic of another payload type reaches it through boxed.
+type boxer interface{ boxed() sink[any] }
+
+func (s sink[T]) boxed() sink[any] { return asserting[any](s) }
 
 // Gone reports whether the subscription takes no more events.
-func (w *watcher) Gone() bool { return w.route == nil }
-
-func watch[T any](b *Bus, text string, req request[Event[T]]) (*Subscription, error) {
-	if !b.valid() {
-		return nil, refuseOn("subscribe to", abridge(text), errNoBus)
-	}
-	p, err := pattern.Parse(text)
-	if err != nil {
-		req.reject("%v", err)
-	} else if len(text) > maxNameBytes {
-		req.reject("the pattern has %d bytes, and the limit is %d", len(text), maxNameBytes)
-	}
-	model, err := newRoute(b, abridge(text), &req.terms, handler[T]{full: req.handle})
-	if err != nil {
-		return nil, err
-	}
-	if model.queue != nil {
-		model.queue.noted = true
-	}
-	keep := req.keep
-	w := &watcher{bus: b, pattern: p, payload: reflect.TypeFor[T]()}
-	w.route = func(topic string) interface{ boxed() *route[any] } {
-		r := sibling[T](model)
-		r.handler, r.buffer = model.handler, model.buffer
-		if keep != nil {
-			r.keep = func(v T) bool { return keep(Event[T]{Topic: topic, Value: v}) }
-		}
-		return r
-	}
-	return model.register(w, req.code)
-}
+func (w *watcher) Gone() bool { return w.sinkFor == nil }
 
 func (w *watcher) attachLocked() {
-	w.bus.watchers.Add(w)
-	for _, t := range w.bus.topics {
+	w.bus.registry.watchers.Add(w)
+	for _, t := range w.bus.registry.topics {
 		w.considerLocked(t)
 	}
 }
 
 func (w *watcher) detachLocked() {
-	for _, r := range w.taps {
-		r.detachLocked()
-	}
-	w.route, w.taps = nil, nil
-	w.bus.watchers.Left()
+	w.routes.detachLocked()
+	w.sinkFor, w.routes = nil, nil
+	w.bus.registry.watchers.Left()
 }
 
 func (w *watcher) considerLocked(t *topic) {
-	if !w.Gone() && w.pattern.Matches(t.name) && is(t.payload, w.payload) {
-		t.typed.adoptLocked(w)
+	if !w.Gone() && w.pattern.fits(t) {
+		r := t.typed.routeTo(w)
+		r.attachLocked()
+		w.routes = append(w.routes, r)
 	}
 }
 
-func (t *Topic[T]) adoptLocked(w *watcher) {
-	made := w.route(t.name)
-	r, sameType := made.(*route[T])
+func (t *Topic[T]) routeTo(w *watcher) attachment {
+	made := w.sinkFor(&t.topic)
+	to, sameType := made.(sink[T])
 	if !sameType {
-		r = convert[T](made.boxed())
+		to = asserting[T](made.boxed())
 	}
-	r.topic = t
-	r.attachLocked()
-	w.taps = append(w.taps, r)
-}
-
-func (r *route[T]) boxed() *route[any] { return convert[any](r) }
-
-// sibling starts another route to the subscription of r.
-func sibling[T, U any](r *route[U]) *route[T] {
-	return &route[T]{sub: r.sub, queue: r.queue, order: r.order, once: r.once}
-}
-
-// convert makes a route that passes each T on to r. Every T that it is given must be a U.
-func convert[T, U any](r *route[U]) *route[T] {
-	c := sibling[T](r)
-	if r.keep != nil {
-		c.keep = func(v T) bool { return r.keep(any(v).(U)) }
-	}
-	if r.queue != nil {
-		c.forward = func(e entry[T], n note) { r.pushLocked(entry[U]{e.sequence, any(e.value).(U)}, n) }
-		return c
-	}
-	c.full = func(ctx context.Context, e Event[T]) error {
-		return r.full(ctx, Event[U]{e.Topic, e.Sequence, any(e.Value).(U)})
-	}
-	return c
+	return t.newRoute(to)
 }

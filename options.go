@@ -54,7 +54,7 @@ func enumName[E ~uint8](e E, kind string, names ...string) string {
 
 // A SubscribeOption configures a subscription. Options that contradict each other make Subscribe
 // return [ErrInvalid].
-type SubscribeOption func(terms) terms
+type SubscribeOption func(options) options
 
 // Buffered queues up to capacity events until [Bus.Drain] hands them to the handler.
 // The queue grows as it is needed, and never past 2^30 events.
@@ -66,7 +66,7 @@ func Buffered(capacity int) SubscribeOption { return queued(ModeBuffered, capaci
 func Async(capacity int) SubscribeOption { return queued(ModeAsync, capacity) }
 
 func queued(mode Mode, capacity int) SubscribeOption {
-	return func(t terms) terms {
+	return func(t options) options {
 		if capacity < 1 {
 			t.reject("capacity %d is below 1", capacity)
 		}
@@ -78,7 +78,7 @@ func queued(mode Mode, capacity int) SubscribeOption {
 
 // OnFull sets what a full queue does. It needs [Buffered] or [Async].
 func OnFull(policy Overflow) SubscribeOption {
-	return func(t terms) terms {
+	return func(t options) options {
 		if policy > Block {
 			t.reject("unknown overflow policy %d", policy)
 		}
@@ -95,7 +95,7 @@ func OnFull(policy Overflow) SubscribeOption {
 // full. No timer runs.
 // It needs [Buffered] or [Async], and cannot be used with [Block].
 func MaxAge(d time.Duration) SubscribeOption {
-	return func(t terms) terms {
+	return func(t options) options {
 		if d <= 0 {
 			t.reject("MaxAge %v is not positive", d)
 		}
@@ -108,7 +108,7 @@ func MaxAge(d time.Duration) SubscribeOption {
 // publishers race. It ends when that event has been handled, has failed or has expired; its
 // stats say which.
 func Once() SubscribeOption {
-	return func(t terms) terms {
+	return func(t options) options {
 		t.once = true
 		return t
 	}
@@ -117,16 +117,15 @@ func Once() SubscribeOption {
 // Named sets the name that failures, logs and stats give the subscription. It need not be unique.
 // The default is the name of the handler's function.
 func Named(name string) SubscribeOption {
-	return func(t terms) terms {
+	return func(t options) options {
 		set(&t, "name", &t.name, name)
 		return t
 	}
 }
 
-// terms are what a subscriber asked for, or the first mistake in asking.
-type terms struct {
+// options are what a subscriber asked for, or the first mistake in asking.
+type options struct {
 	name      string
-	code      uintptr // of the handler, for the default name
 	capacity  int
 	maxAge    time.Duration
 	mode      Mode
@@ -136,7 +135,7 @@ type terms struct {
 	err       error
 }
 
-func termsOf(opts []SubscribeOption) (t terms) {
+func optionsOf(opts []SubscribeOption) (t options) {
 	for _, opt := range opts {
 		if opt == nil {
 			t.reject("nil option")
@@ -155,14 +154,14 @@ func termsOf(opts []SubscribeOption) (t terms) {
 	return t
 }
 
-func (t *terms) reject(format string, args ...any) {
+func (t *options) reject(format string, args ...any) {
 	if t.err == nil {
 		t.err = invalid(format, args...)
 	}
 }
 
 // set gives a term its value, unless an earlier option gave it another.
-func set[V comparable](t *terms, what string, term *V, v V) {
+func set[V comparable](t *options, what string, term *V, v V) {
 	var unset V
 	if *term != unset && *term != v {
 		t.reject("conflicting options: the %s is both %v and %v", what, *term, v)

@@ -3,21 +3,15 @@ package eventbus
 import (
 	"context"
 	"errors"
-	"fmt"
 )
 
 // How many publishes may nest.
 const maxDepth = 32
 
-var (
-	errNilPayload   = invalid("nil payload")
-	errShuttingDown = fmt.Errorf("%w: during Shutdown, only a running handler may publish, with the context that it was given", ErrClosed)
-)
+var errNilPayload = invalid("nil payload")
 
 // Publish is [Topic.Publish] as a function.
-func Publish[T any](ctx context.Context, t *Topic[T], v T) (Report, error) {
-	return t.publish(ctx, v, false)
-}
+func Publish[T any](ctx context.Context, t *Topic[T], v T) (Report, error) { return t.Publish(ctx, v) }
 
 // Publish admits an event: it gives it the next sequence number, offers it to the queues that select
 // it, and then calls the sync handlers that do, in the order that they subscribed.
@@ -28,148 +22,114 @@ func Publish[T any](ctx context.Context, t *Topic[T], v T) (Report, error) {
 //
 // A nil pointer or nil interface is [ErrInvalid]. Recipients share whatever v points to.
 func (t *Topic[T]) Publish(ctx context.Context, v T) (Report, error) {
-	return t.publish(ctx, v, false)
+	switch {
+	case !t.valid():
+		return Report{}, refuse("publish", errNoTopic)
+	case ctx == nil:
+		return Report{}, t.refusal(errNilContext)
+	case t.bus.hooks.publish.Chain != nil:
+		return t.publishInHooks(ctx, &v)
+	}
+	return t.publish(ctx, &v)
 }
 
 // A publication is the state of one call of Publish. It lives on the caller's stack.
 type publication struct {
-	note
+	metadata
 	sequence uint64
 	caller   caller
 	scope    context.Context // for the handlers that it calls
 	mark     *mark           // of that scope, until it ends
 
-	next                       int // the sync route to call
+	next                       int  // the sync route to call
+	calling                    bool // the one before it has not returned
+	completing                 bool // user code has been interrupted
+	startWorker                bool
 	succeeded, queued, dropped int
-	launch                     bool     // it must start a worker
-	trouble                    *trouble // nil while all is well
+	failures                   *publishFailures // nil while all is well
 }
 
-// publish is the one path that every event takes. With hooks it is entered twice, and observed is
-// true the second time.
-func (t *Topic[T]) publish(ctx context.Context, v T, observed bool) (report Report, err error) {
-	switch {
-	case !t.valid():
-		return report, refuse("publish", errNoTopic)
-	case ctx == nil:
-		return report, t.refusal(errNilContext)
-	case t.bus.hooks.publish != nil && !observed:
-		return t.publishObserved(ctx, v)
-	case t.isNil != nil && t.isNil(v):
-		return report, t.refusal(errNilPayload)
+// publish is the one path that every event takes.
+func (t *Topic[T]) publish(ctx context.Context, v *T) (Report, error) {
+	if t.isNil != nil && t.isNil(*v) {
+		return Report{}, t.refusal(errNilPayload)
 	}
+
+	// Learn who publishes, and run the predicates and key functions.
 	var p publication
 	p.topic = &t.topic
 	b, bare := t.bus, ctx == context.Background()
 	if !bare {
 		p.caller, p.values = b.callerOf(ctx), valuesOf(ctx)
-		p.echo = p.caller.echoes()
+		p.fromOnFailure = p.caller.fromOnFailure()
 	}
 	var chosen *selection[T]
 	if from := t.selectors.Load(); from != nil {
-		chosen = t.choose(from, v)
+		chosen = t.choose(from, *v)
 	}
 
+	// Wait for room, and admit the event.
 	b.mu.Lock()
-	if err = b.admissibleLocked(p.caller); err == nil && (t.fillsSeen != b.fills || chosen != nil && len(chosen.queues) > 0) {
-		err = t.awaitRoomLocked(ctx, p.caller, chosen)
+	err := b.lifecycle.admits(p.caller)
+	if err == nil && (t.fillsSeen != b.fills || chosen != nil && len(chosen.queues) > 0) {
+		err = t.awaitRoom(ctx, p.caller, chosen)
 	}
 	if err != nil {
 		b.mu.Unlock()
-		return report, t.refusal(err)
+		return Report{}, t.refusal(err)
 	}
-	b.sequence++
-	t.published++
-	p.sequence = b.sequence
-	if queues := t.queues.Snapshot(); len(queues) > 0 {
-		offerLocked(&p, queues, &v)
-	}
-	handlers := t.handlers.Snapshot()
-	calls := len(handlers) > 0 // or has trouble to tell of
-	if chosen != nil {
-		chosen.admitLocked(&p, &v)
-		calls = calls || len(chosen.handlers) > 0
-	}
-	if calls = calls || p.trouble != nil; calls {
-		b.started++
-		if bare {
-			s := b.bareScopes.take()
-			p.scope, p.mark = s, &s.mark
-		}
+	handlers := t.admitLocked(&p, v, chosen)
+	if len(handlers) > 0 || p.failures != nil {
+		p.beginLocked(ctx, bare)
 	}
 	b.mu.Unlock()
-
-	if p.launch {
-		go b.worker()
+	if p.startWorker {
+		go b.scheduler.worker()
 	}
-	if calls {
-		if chosen != nil {
-			handlers = chosen.mergeHandlers(handlers)
-		}
-		if !bare {
-			s := &scope{Context: withoutEndedScopes(ctx)}
-			p.scope, p.mark = s, &s.mark
-		}
-		p.mark.who, p.succeeded = b.nest(p.caller), len(handlers)
-		defer func() {
-			if p.mark != nil { // user code is exiting the goroutine
-				complete(&p, handlers, &v)
-			}
-		}()
-		if call(&p, handlers, &v); p.trouble == nil {
-			p.end()
-		} else {
-			complete(&p, handlers, &v)
-		}
+
+	// Call the sync handlers, and report what failed.
+	if p.mark != nil {
+		p.succeeded = len(handlers)
+		callHandlers(&p, handlers, v)
 	}
 	if chosen != nil {
 		t.release(chosen)
 	}
-	report.Sequence, report.Succeeded, report.Queued, report.Dropped = p.sequence, p.succeeded, p.queued, p.dropped
-	if p.trouble != nil {
-		report.Failed, report.err = len(p.trouble.failures), errors.Join(p.trouble.failures...)
+	report := Report{Sequence: p.sequence, Succeeded: p.succeeded, Queued: p.queued, Dropped: p.dropped}
+	if p.failures != nil {
+		report.Failed, report.err = len(p.failures.errs), errors.Join(p.failures.errs...)
 	}
 	return report, nil
 }
 
 func (t *topic) refusal(cause error) error { return refuseOn("publish to", t.name, cause) }
 
-func (b *Bus) admissibleLocked(c caller) error {
-	switch {
-	case b.state.Load() == stateClosed:
-		return ErrClosed
-	case !b.open() && c == nobody:
-		return errShuttingDown
-	case c.depth() >= maxDepth:
-		return ErrDepthExceeded
+// admitLocked numbers the event, offers it to the queues, and returns its sync recipients.
+func (t *Topic[T]) admitLocked(p *publication, v *T, chosen *selection[T]) []*route[T] {
+	t.bus.sequence++
+	t.published++
+	p.sequence = t.bus.sequence
+	offerLocked(p, t.queues.Snapshot(), v)
+	handlers := t.handlers.Snapshot()
+	if chosen == nil {
+		return handlers
 	}
-	return nil
+	chosen.admitLocked(p, v)
+	return chosen.mergeHandlers(handlers)
 }
 
 // offerLocked gives the event to the queue of each open route.
 func offerLocked[T any](p *publication, routes []*route[T], v *T) {
-	noted, queued := p.values != nil || p.echo, len(routes)
 	for _, r := range routes {
-		q := r.queue
-		if r.Gone() || (q.noted || q.backlog.Cramped()) && !q.prepareLocked(p) {
-			if queued--; !r.Gone() && q.refuseLocked(p) {
-				p.tell(p.incident(q.sub, *v, ErrQueueFull))
-			}
-			continue
-		}
-		if b := r.buffer; b != nil {
-			if noted || q.noted {
-				*b.ring.NextNote() = p.note
-			}
-			e := b.ring.Push()
-			e.sequence, e.value = p.sequence, *v
-		} else {
-			r.forward(entry[T]{p.sequence, *v}, p.note)
-		}
-		if !q.busy || q.ready != nil || q.backlog.Cramped() {
+		switch q := r.queue; {
+		case r.Gone():
+		case q.makeRoomLocked(p):
+			r.push(event[T]{entry[T]{p.sequence, *v}, p.metadata})
+			p.queued++
+			p.topic.bus.totals.depth++
 			q.pushedLocked(p)
+		case q.refuseLocked(p):
+			p.addPending(p.failure(q.sub, *v, ErrQueueFull))
 		}
 	}
-	p.queued += queued
-	p.topic.bus.depth += queued
 }

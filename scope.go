@@ -11,15 +11,17 @@ import (
 type caller uint64
 
 const (
-	nobody     caller = 0
-	callerEcho caller = 1 << 8
-	callerBus  caller = 1 << 9 // the unit of the bus's number
+	nobody          caller = 0
+	callerOnFailure caller = 1 << 8
+	callerBus       caller = 1 << 9 // the unit of the bus's number
 )
 
 var busCount atomic.Uint64
 
-func (c caller) depth() uint8 { return uint8(c) }
-func (c caller) echoes() bool { return c&callerEcho != 0 }
+func newBusNumber() caller { return caller(busCount.Add(1)) * callerBus }
+
+func (c caller) depth() uint8        { return uint8(c) }
+func (c caller) fromOnFailure() bool { return c&callerOnFailure != 0 }
 
 // nest returns the caller for the handlers of a publish that c makes.
 func (b *Bus) nest(c caller) caller { return (b.number | c) + 1 }
@@ -103,10 +105,10 @@ func (b *Bus) callerOf(ctx context.Context) caller {
 	case *scope:
 		return s.caller()
 	case *eventContext:
-		if c := s.caller(); c != nobody && s.echo {
-			return c | callerEcho
+		if c := s.caller(); c != nobody && s.fromOnFailure {
+			return c | callerOnFailure
 		}
-		return s.caller() &^ callerEcho
+		return s.caller() &^ callerOnFailure
 	}
 	return nobody
 }

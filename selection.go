@@ -76,7 +76,7 @@ func (s *selection[T]) admitLocked(p *publication, v *T) {
 	for _, f := range s.faults {
 		switch {
 		case f.index != nil:
-			p.failKeyLocked(p.topic.bus.funcNameLocked(f.index.keyCode()), *v, f.err)
+			p.failKeyLocked(p.topic.bus.registry.funcName(f.index.keyCode()), *v, f.err)
 		case !f.route.Gone():
 			p.failLocked(f.route.sub, *v, f.err)
 		}

@@ -15,19 +15,19 @@ func (b *Bus) Flush(ctx context.Context) error {
 	if err := b.check(ctx); err != nil {
 		return refuse("flush", err)
 	}
-	wait := new(stall)
+	wait := &waitEdge{awaited: func() []*queue { return b.scheduler.busy }}
 	wait.held, wait.publishing = b.enclosing(ctx)
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.working == 0 {
+	if len(b.scheduler.busy) == 0 {
 		return nil
 	}
-	if !b.stallLocked(wait) {
+	if !b.waits.add(wait) {
 		return refuse("flush", errOwnCaller)
 	}
-	defer b.resumeLocked(wait)
-	if err := b.awaitLocked(ctx, &b.idle); err != nil {
+	defer b.waits.remove(wait)
+	if err := b.scheduler.idle.wait(ctx, &b.mu); err != nil {
 		return refuse("flush", err)
 	}
 	return nil
@@ -61,31 +61,31 @@ func (b *Bus) Shutdown(ctx context.Context) error {
 	if err := b.check(ctx); err != nil {
 		return refuse("shutdown", err)
 	}
-	wait := &stall{shutdown: true}
+	wait := &waitEdge{awaited: func() []*queue { return append([]*queue{publishes}, b.scheduler.busy...) }}
 	wait.held, wait.publishing = b.enclosing(ctx)
 
 	b.mu.Lock()
-	if !b.stallLocked(wait) {
+	if !b.waits.add(wait) {
 		b.mu.Unlock()
 		return refuse("shutdown", errOwnCaller)
 	}
-	b.refuseLocked()
-	err := b.quiesceLocked(ctx)
-	b.resumeLocked(wait)
+	b.lifecycle.refuse()
+	err := b.awaitQuiet(ctx)
+	b.waits.remove(wait)
 	b.closeLocked()
 	if err == nil {
 		b.mu.Unlock()
 		return nil
 	}
-	abandoned, incidents := b.abandonLocked()
+	abandoned, pending := b.abandonLocked()
 	b.mu.Unlock()
 
-	b.cancelAsync(ErrClosed)
+	b.scheduler.cancel(ErrClosed)
 	// The deadline has passed, but OnFailure still needs a live context to store what was dropped.
 	s := new(bareScope)
 	s.who = b.number
 	defer s.end()
-	b.tell(s, incidents)
+	b.report(s, pending)
 	return &ShutdownError{Abandoned: abandoned, Err: err}
 }
 
@@ -102,74 +102,39 @@ func (e *ShutdownError) Error() string {
 // Unwrap returns the context's error.
 func (e *ShutdownError) Unwrap() error { return e.Err }
 
-func (b *Bus) refuseLocked() {
-	if b.state.CompareAndSwap(stateOpen, stateShuttingDown) {
-		close(b.refusing)
-	}
-}
-
 func (b *Bus) closeLocked() {
-	b.refuseLocked()
-	if !b.state.CompareAndSwap(stateShuttingDown, stateClosed) {
-		return
-	}
-	close(b.closed)
-	for _, l := range b.subscriptions.Snapshot() {
-		(*Subscription)(l).sealLocked(ErrClosed)
+	if b.lifecycle.close() {
+		for _, l := range b.registry.subscriptions.Snapshot() {
+			(*Subscription)(l).sealLocked(ErrClosed)
+		}
 	}
 }
 
-// quiesceLocked waits until no publish and no Async drain is under way.
-func (b *Bus) quiesceLocked(ctx context.Context) (err error) {
+// awaitQuiet waits until no publish and no Async queue is busy. It gives up the mutex meanwhile.
+func (b *Bus) awaitQuiet(ctx context.Context) (err error) {
 	for {
-		switch publishing := b.started != b.finished.Load(); {
-		case !publishing && b.working == 0:
+		switch publishing := b.lifecycle.publishing(); {
+		case !publishing && len(b.scheduler.busy) == 0:
 			return nil
 		case err != nil:
 			return err
 		case publishing:
-			err = b.awaitLocked(ctx, &b.settled)
+			err = b.lifecycle.settled.wait(ctx, &b.mu)
 		default:
-			err = b.awaitLocked(ctx, &b.idle)
+			err = b.scheduler.idle.wait(ctx, &b.mu)
 		}
 	}
 }
 
 // abandonLocked empties the Async queues.
-func (b *Bus) abandonLocked() (abandoned int, incidents []incident) {
-	for _, q := range b.busyQueuesLocked() {
-		for q.recallLocked(); q.backlog.Len() > 0; abandoned++ {
-			incidents = q.loseLocked(incidents, ErrClosed, Counts{Dropped: 1})
+func (b *Bus) abandonLocked() (abandoned int, pending []pendingFailure) {
+	for _, q := range b.scheduler.busy {
+		for q.recallLocked(); q.depth() > 0; abandoned++ {
+			pending = q.loseLocked(pending, ErrClosed, Counts{Dropped: 1})
 			if q.sub.reason == nil {
 				q.sub.reason = ErrClosed // a Once that never got to its event
 			}
 		}
 	}
-	return abandoned, incidents
-}
-
-// A signal wakes all who wait for it. It has a channel only while somebody does.
-type signal struct{ fired chan struct{} }
-
-func (s *signal) fireLocked() {
-	if s.fired != nil {
-		close(s.fired)
-		s.fired = nil
-	}
-}
-
-// awaitLocked lets go of the mutex until s fires or ctx ends.
-func (b *Bus) awaitLocked(ctx context.Context, s *signal) error {
-	if s.fired == nil {
-		s.fired = make(chan struct{})
-	}
-	fired := s.fired
-	b.mu.Unlock()
-	defer b.mu.Lock()
-	select {
-	case <-fired:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return abandoned, pending
 }

@@ -1,10 +1,9 @@
 package eventbus
 
 import (
+	"cmp"
 	"context"
 	"reflect"
-	"runtime"
-	"strings"
 )
 
 // A Handler receives events. An error that it returns, or a panic, is a [Failure] of its own
@@ -24,47 +23,56 @@ type Source[T any] interface {
 	// It runs in the publisher's goroutine, unless the options include [Buffered] or [Async].
 	Subscribe(h Handler[T], opts ...SubscribeOption) (*Subscription, error)
 
-	open(request[T]) (*Subscription, error)
+	resolve() source[T]
 }
 
-// A request is a call of Subscribe on its way down through the sources to a topic or a pattern.
-type request[T any] struct {
-	terms
-	keep   func(T) bool // nil keeps everything
-	handle Handler[T]
+// A source is what every Source comes down to.
+type source[T any] struct {
+	origin *origin // may be nil if there is an error
+	err    error   // the first mistake in making it
+
+	// connect makes the routes from the source to a subscription. They carry nothing until they are attached.
+	connect func(sink[T]) attachment
 }
 
-func newRequest[T any](h Handler[T], opts []SubscribeOption) request[T] {
-	req := request[T]{terms: termsOf(opts), handle: h}
-	if req.code = codeOf(h); h == nil {
-		req.reject("nil handler")
+// An origin says where the events of a source are published. It never changes.
+type origin struct {
+	bus      *Bus
+	name     string // for stats and errors
+	topics   []*topic
+	patterns []topicPattern
+}
+
+// several reports whether the events may be of more than one topic.
+func (o *origin) several() bool { return len(o.topics) > 1 || len(o.patterns) > 0 }
+
+func resolve[T any](s Source[T]) source[T] {
+	if s == nil {
+		return source[T]{err: invalid("nil source")}
 	}
-	return req
+	return s.resolve()
 }
 
-// source makes a Source of its open method.
-type source[T any] func(request[T]) (*Subscription, error)
+func (s source[T]) resolve() source[T] { return s }
 
-func (s source[T]) open(req request[T]) (*Subscription, error) { return s(req) }
-
-func (s source[T]) Where(keep func(T) bool) Source[T] { return where(s, keep) }
-
-func (s source[T]) Subscribe(h Handler[T], opts ...SubscribeOption) (*Subscription, error) {
-	return s(newRequest(h, opts))
+// reject records a mistake, unless there is one already.
+func (s *source[T]) reject(format string, args ...any) {
+	s.err = cmp.Or(s.err, invalid(format, args...))
 }
 
-func where[T any](s Source[T], keep func(T) bool) Source[T] {
-	return source[T](func(req request[T]) (*Subscription, error) {
-		if keep == nil {
-			req.reject("nil predicate")
+func (s source[T]) Where(keep func(T) bool) Source[T] {
+	if keep == nil {
+		s.reject("nil predicate")
+	}
+	connect := s.connect
+	s.connect = func(to sink[T]) attachment {
+		next := to.keep
+		if to.keep = keep; next != nil {
+			to.keep = func(v T) bool { return keep(v) && next(v) }
 		}
-		then := req.keep
-		req.keep = keep
-		if then != nil {
-			req.keep = func(v T) bool { return keep(v) && then(v) }
-		}
-		return s.open(req)
-	})
+		return connect(to)
+	}
+	return s
 }
 
 // OfType narrows a source to the events whose dynamic type is U, or implements it:
@@ -73,41 +81,27 @@ func where[T any](s Source[T], keep func(T) bool) Source[T] {
 //
 // If no T could ever be a U, Subscribe returns [ErrInvalid].
 func OfType[U, T any](s Source[T]) Source[U] {
-	return source[U](func(req request[U]) (*Subscription, error) {
-		if s == nil {
-			return nil, refuse("subscribe", invalid("OfType has a nil source"))
+	if s == nil {
+		return source[U]{err: invalid("OfType has a nil source")}
+	}
+	from := s.resolve()
+	narrowed := source[U]{origin: from.origin, err: from.err, connect: func(to sink[U]) attachment {
+		wide := asserting[T](to)
+		wide.keep = func(v T) bool {
+			u, ok := any(v).(U)
+			return ok && (to.keep == nil || to.keep(u))
 		}
-		t, u := reflect.TypeFor[T](), reflect.TypeFor[U]()
-		bothInterfaces := t.Kind() == reflect.Interface && u.Kind() == reflect.Interface
-		if !bothInterfaces && !is(t, u) && !is(u, t) {
-			req.reject("OfType: a %v is never a %v", t, u)
-		}
-		keep, handle := req.keep, req.handle
-		return s.open(request[T]{
-			terms: req.terms,
-			keep: func(v T) bool {
-				narrowed, ok := any(v).(U)
-				return ok && (keep == nil || keep(narrowed))
-			},
-			handle: func(ctx context.Context, v T) error { return handle(ctx, any(v).(U)) },
-		})
-	})
+		return from.connect(wide)
+	}}
+	t, u := reflect.TypeFor[T](), reflect.TypeFor[U]()
+	bothInterfaces := t.Kind() == reflect.Interface && u.Kind() == reflect.Interface
+	if !bothInterfaces && !is(t, u) && !is(u, t) {
+		narrowed.reject("OfType: a %v is never a %v", t, u)
+	}
+	return narrowed
 }
 
 // is reports whether t is u, or implements it.
 func is(t, u reflect.Type) bool {
 	return t == u || u.Kind() == reflect.Interface && t.Implements(u)
-}
-
-// codeOf returns the address of a function's code.
-func codeOf[F any](f F) uintptr { return reflect.ValueOf(f).Pointer() }
-
-// funcNameLocked names a function as a stack trace does. Its many subscriptions share one string.
-func (b *Bus) funcNameLocked(code uintptr) string {
-	name, known := b.funcNames[code]
-	if !known {
-		name = strings.TrimSuffix(runtime.FuncForPC(code).Name(), "-fm") // the mark of a method value
-		b.funcNames[code] = name
-	}
-	return name
 }

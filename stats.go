@@ -2,10 +2,11 @@ package eventbus
 
 import (
 	"iter"
+	"math"
 	"slices"
 )
 
-// How many topics, queues or subscriptions a watcher of the bus reads in one hold of the mutex.
+// How many topics, queues or subscriptions a call for stats reads in one hold of the mutex.
 const chunkSize = 128
 
 // Counts say what became of events. Every event offered to a queue ends in exactly one of them.
@@ -60,7 +61,7 @@ func (b *Bus) Stats() Stats {
 		return Stats{}
 	}
 	b.mu.Lock()
-	topics, drains := b.topics, b.draining
+	topics := b.registry.topics
 	b.mu.Unlock()
 
 	stats := Stats{Topics: slices.Grow([]TopicStats(nil), len(topics))}
@@ -71,17 +72,31 @@ func (b *Bus) Stats() Stats {
 		}
 		b.mu.Unlock()
 	}
-	// The last drain takes the place of one that ends, so a walk from the back misses none.
-	for end := drains; ; end -= chunkSize {
+	b.syncQueues(&b.scheduler.busy)
+	b.syncQueues(&b.draining)
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	stats.Subscriptions, stats.Depth, stats.Counts = b.registry.subscriptions.Len(), b.totals.depth, b.totals.Counts
+	return stats
+}
+
+// totals are the sums over all the subscriptions of a bus.
+type totals struct {
+	depth int
+	Counts
+}
+
+// syncQueues brings the totals up to date with the drains of a set of queues.
+func (b *Bus) syncQueues(set *queueSet) {
+	// The last queue takes the place of one that leaves, so a walk from the back misses none.
+	for end := math.MaxInt; end > 0; end -= chunkSize {
 		b.mu.Lock()
-		for i := max(end-chunkSize, 0); i < min(end, b.draining); i++ {
-			b.drains[i].queue.syncLocked()
+		end = min(end, len(*set))
+		for _, q := range (*set)[max(end-chunkSize, 0):end] {
+			q.syncLocked()
 		}
-		stats.Subscriptions, stats.Depth, stats.Counts = b.subscriptions.Len(), b.depth, b.counts
 		b.mu.Unlock()
-		if end <= chunkSize {
-			return stats
-		}
 	}
 }
 
@@ -93,7 +108,7 @@ func (b *Bus) Subscriptions() iter.Seq[SubscriptionStats] {
 			return
 		}
 		b.mu.Lock()
-		listed := b.subscriptions.Snapshot()
+		listed := b.registry.subscriptions.Snapshot()
 		b.mu.Unlock()
 
 		read := make([]SubscriptionStats, 0, min(len(listed), chunkSize))
@@ -126,10 +141,10 @@ func (s *Subscription) Stats() SubscriptionStats {
 }
 
 func (s *Subscription) statsLocked() SubscriptionStats {
-	stats := SubscriptionStats{ID: s.id, Name: s.name, Source: s.source, Mode: s.mode}
+	stats := SubscriptionStats{ID: s.id, Name: s.name, Source: s.origin.name, Mode: s.mode}
 	if q := s.queue; q != nil {
 		q.syncLocked()
-		stats.Capacity, stats.Depth, stats.Counts = int(q.capacity), q.backlog.Len(), q.counts
+		stats.Capacity, stats.Depth, stats.Counts = int(q.capacity), q.depth(), q.counts
 	}
 	stats.Failed += s.failed
 	return stats
@@ -137,7 +152,7 @@ func (s *Subscription) statsLocked() SubscriptionStats {
 
 // countLocked adds to the counts of the subscription and of its bus.
 func (s *Subscription) countLocked(c Counts) {
-	s.bus.counts.add(c)
+	s.bus.totals.add(c)
 	if s.queue != nil {
 		s.queue.counts.add(c)
 	} else {

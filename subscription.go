@@ -3,30 +3,6 @@ package eventbus
 // A SubscriptionID identifies a subscription within its bus. It is opaque, and never 0.
 type SubscriptionID uint64
 
-// idCounter issues odd ids to Buffered subscriptions and even ids to the others. So Drain can tell
-// an ended subscription from a mistake, with nothing kept for either.
-type idCounter struct{ odd, even uint64 }
-
-// next returns a new id, and its place among all that were issued.
-func (c *idCounter) next(mode Mode) (id SubscriptionID, order uint64) {
-	if mode == ModeBuffered {
-		c.odd++
-		return SubscriptionID(2*c.odd - 1), c.odd + c.even
-	}
-	c.even++
-	return SubscriptionID(2 * c.even), c.odd + c.even
-}
-
-func (c *idCounter) checkBuffered(id SubscriptionID) error {
-	switch n := uint64(id); {
-	case n%2 == 1 && n/2 < c.odd:
-		return nil
-	case n%2 == 0 && n != 0 && n/2 <= c.even:
-		return invalid("the subscription is not Buffered")
-	}
-	return invalid("this bus never issued that id")
-}
-
 // A Subscription is a handler's standing claim on the events of a [Source].
 //
 // It lasts until Unsubscribe, until its [Once] event is settled, until [Disconnect] cuts it off or
@@ -35,28 +11,30 @@ type Subscription struct {
 	bus    *Bus
 	id     SubscriptionID
 	name   string
-	source string
+	order  uint64 // among the subscriptions of the bus
+	origin *origin
 	queue  *queue // nil in ModeSync
 
 	// Guarded by bus.mu. A subscription is first sealed, and takes no more events; it ends when
 	// those that it has taken are settled.
-	tap      tap           // nil once sealed
-	reason   error         // why it was sealed
-	done     chan struct{} // made on demand
-	failed   uint64        // in ModeSync; a queue has its own counts
-	log      throttle
-	owed     bool // a sync Once handler has an event to finish
-	unlisted bool
-	ended    bool
+	attachment attachment    // nil once sealed
+	reason     error         // why it was sealed
+	done       chan struct{} // made on demand
+	failed     uint64        // in ModeSync; a queue has its own counts
+	log        throttle
+	owed       bool // a sync Once handler has an event to finish
+	unlisted   bool
+	ended      bool
 
 	mode Mode
+	once bool
 }
 
-// A listing is a subscription as a member of the bus's list.
-type listing Subscription
+// A listedSubscription is a subscription as a member of the bus's list.
+type listedSubscription Subscription
 
 // Gone reports whether the subscription has left the list.
-func (l *listing) Gone() bool { return l.unlisted }
+func (l *listedSubscription) Gone() bool { return l.unlisted }
 
 func (s *Subscription) valid() bool { return s != nil && s.bus != nil }
 
@@ -138,13 +116,13 @@ func (s *Subscription) Err() error {
 	return s.reason
 }
 
-func (s *Subscription) sealedLocked() bool { return s.tap == nil }
+func (s *Subscription) sealedLocked() bool { return s.attachment == nil }
 
 // sealLocked closes the subscription's routes. The first reason stands.
 func (s *Subscription) sealLocked(reason error) {
 	if !s.sealedLocked() {
-		s.tap.detachLocked()
-		s.tap, s.reason = nil, reason
+		s.attachment.detachLocked()
+		s.attachment, s.reason = nil, reason
 		if s.queue != nil {
 			s.queue.offerRoomLocked()
 		}
@@ -160,14 +138,14 @@ func (s *Subscription) spendLocked() {
 
 func (s *Subscription) endIfSettledLocked() {
 	q := s.queue
-	if s.ended || !s.sealedLocked() || s.owed || q != nil && (q.busy || q.backlog.Len() > 0) {
+	if s.ended || !s.sealedLocked() || s.owed || q != nil && (q.busy || q.depth() > 0) {
 		return
 	}
 	s.ended = true
 	s.unlistLocked()
 	if q != nil {
 		q.store.free()
-		delete(s.bus.buffered, s.id)
+		delete(s.bus.registry.buffered, s.id)
 	}
 	if s.done != nil {
 		close(s.done)
@@ -177,6 +155,6 @@ func (s *Subscription) endIfSettledLocked() {
 func (s *Subscription) unlistLocked() {
 	if !s.unlisted {
 		s.unlisted = true
-		s.bus.subscriptions.Left()
+		s.bus.registry.subscriptions.Left()
 	}
 }

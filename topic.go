@@ -18,13 +18,15 @@ type Topic[T any] struct {
 	topic
 	isNil func(T) bool // nil if no T is a nil pointer or a nil interface
 
+	all source[T] // its events
+
 	selectors  atomic.Pointer[selectors[T]] // nil while no route needs selecting
 	selections sync.Pool
 
 	// Guarded by bus.mu.
 	handlers roster.List[*route[T]] // sync routes that take every event
 	queues   roster.List[*route[T]] // queued routes that take every event
-	filtered roster.List[*route[T]] // routes with a predicate, or Once
+	filtered roster.List[*route[T]] // routes that must be asked about each event
 	indexes  []indexer[T]           // those that hold a route; replaced, never changed
 }
 
@@ -33,12 +35,12 @@ type topic struct {
 	bus     *Bus
 	name    string
 	payload reflect.Type
-	typed   interface{ adoptLocked(*watcher) } // the Topic itself
+	typed   interface{ routeTo(*watcher) attachment } // the Topic itself
 
 	// Guarded by bus.mu.
 	published uint64
 	routes    int
-	fillsSeen uint64   // bus.fills when all of queues last had room
+	fillsSeen uint64   // bus.fills when each of its plain queues last had room
 	keyLog    throttle // for the failures of key functions
 }
 
@@ -61,10 +63,10 @@ func NewTopic[T any](b *Bus, name string) (*Topic[T], error) {
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !b.open() {
+	if !b.lifecycle.open() {
 		return nil, refuseOn(action, name, ErrClosed)
 	}
-	if known := b.byName[name]; known != nil {
+	if known := b.registry.byName[name]; known != nil {
 		if t, ok := known.typed.(*Topic[T]); ok {
 			return t, nil
 		}
@@ -72,11 +74,11 @@ func NewTopic[T any](b *Bus, name string) (*Topic[T], error) {
 	}
 	t := &Topic[T]{topic: topic{bus: b, name: name, payload: payload}, isNil: nilTest[T]()}
 	t.typed = t
-	b.byName[name] = &t.topic
-	b.topics = append(b.topics, &t.topic)
-	for _, w := range b.watchers.Snapshot() {
-		w.considerLocked(&t.topic)
+	t.all = source[T]{
+		origin:  &origin{bus: b, name: name, topics: []*topic{&t.topic}},
+		connect: func(to sink[T]) attachment { return t.newRoute(to) },
 	}
+	b.registry.addTopic(&t.topic)
 	return t, nil
 }
 
@@ -89,31 +91,18 @@ func (t *Topic[T]) Name() string {
 }
 
 // Where returns the events of the topic for which keep is true. See [Source].
-func (t *Topic[T]) Where(keep func(T) bool) Source[T] { return where(t, keep) }
+func (t *Topic[T]) Where(keep func(T) bool) Source[T] { return t.resolve().Where(keep) }
 
 // Subscribe has h called for every event of the topic. See [Source].
 func (t *Topic[T]) Subscribe(h Handler[T], opts ...SubscribeOption) (*Subscription, error) {
-	return t.open(newRequest(h, opts))
+	return t.resolve().Subscribe(h, opts...)
 }
 
-func (t *Topic[T]) open(req request[T]) (*Subscription, error) {
-	r, err := t.routeFor(&req)
-	if err != nil {
-		return nil, err
-	}
-	return r.register(r, req.code)
-}
-
-func (t *Topic[T]) routeFor(req *request[T]) (*route[T], error) {
+func (t *Topic[T]) resolve() source[T] {
 	if !t.valid() {
-		return nil, refuse("subscribe", errNoTopic)
+		return source[T]{err: errNoTopic}
 	}
-	r, err := newRoute(t.bus, t.name, &req.terms, handler[T]{plain: req.handle})
-	if err != nil {
-		return nil, err
-	}
-	r.topic, r.keep = t, req.keep
-	return r, nil
+	return t.all
 }
 
 func (t *Topic[T]) valid() bool { return t != nil && t.bus != nil }

@@ -37,9 +37,9 @@ func valuesOf(ctx context.Context) valuer {
 // An eventContext is a scope with the values of an event's publisher.
 type eventContext struct {
 	*scope
-	values valuer // nil if there are none
-	hops   uint8  // eventContexts in the chain of values since its last link, this one included
-	echo   bool
+	values        valuer // nil if there are none
+	hops          uint8  // eventContexts in the chain of values since its last link, this one included
+	fromOnFailure bool
 }
 
 type (
@@ -47,8 +47,8 @@ type (
 	linkKey struct{}
 )
 
-func newEventContext(s *scope, values valuer, echo bool) *eventContext {
-	c := &eventContext{scope: s, values: values, echo: echo}
+func newEventContext(s *scope, values valuer, fromOnFailure bool) *eventContext {
+	c := &eventContext{scope: s, values: values, fromOnFailure: fromOnFailure}
 	if values == nil {
 		return c
 	}
@@ -112,11 +112,11 @@ type contextCache struct {
 	ctx    *eventContext
 }
 
-func (c *contextCache) get(s *scope, e *note) *eventContext {
-	if c.ctx != nil && c.values == e.values && c.ctx.echo == e.echo {
+func (c *contextCache) get(s *scope, e *metadata) *eventContext {
+	if c.ctx != nil && c.values == e.values && c.ctx.fromOnFailure == e.fromOnFailure {
 		return c.ctx
 	}
-	ctx := newEventContext(s, e.values, e.echo)
+	ctx := newEventContext(s, e.values, e.fromOnFailure)
 	if e.values == nil || reflect.TypeOf(e.values).Kind() == reflect.Pointer {
 		c.values, c.ctx = e.values, ctx
 	}

@@ -1,0 +1,25 @@
+package eventbus
+
+import "time"
+
+// An event is all that a queue knows of one. A ring keeps its parts in separate columns, because most
+// queues need only the first.
+type event[T any] struct {
+	entry[T]
+	metadata
+}
+
+type entry[T any] struct {
+	sequence uint64
+	value    T
+}
+
+type metadata struct {
+	values        valuer        // of the publisher's context; nil if it has none
+	topic         *topic        // may be nil if the subscription has only one
+	admitted      time.Duration // set only where there is a MaxAge
+	wrapped       bool          // the value is an Event that Match made of the payload
+	fromOnFailure bool          // the event follows from a publish by OnFailure
+}
+
+func (e *event[T]) boxed() event[any] { return event[any]{entry[any]{e.sequence, e.value}, e.metadata} }

@@ -1,0 +1,71 @@
+package eventbus
+
+import (
+	"context"
+	"log/slog"
+)
+
+// A pendingFailure is a failure that has yet to be reported to OnFailure or to the log.
+type pendingFailure struct {
+	failure *Failure
+	metadata
+}
+
+func (s *Subscription) delivery(topic string, sequence uint64) Delivery {
+	return Delivery{Topic: topic, Sequence: sequence, Subscription: s.id, Name: s.name, Mode: s.mode}
+}
+
+func (s *Subscription) failure(e event[any], err error) pendingFailure {
+	if e.wrapped {
+		e.value = e.value.(interface{ payload() any }).payload()
+	}
+	return pendingFailure{&Failure{s.delivery(s.topicOf(&e.metadata), e.sequence), e.value, err}, e.metadata}
+}
+
+// topicOf names the topic of an event, whose metadata may be nil.
+func (s *Subscription) topicOf(m *metadata) string {
+	if m == nil || m.topic == nil {
+		return s.origin.topics[0].name
+	}
+	return m.topic.name
+}
+
+// shouldReportLocked decides whether a failure is to be reported at all. Deciding first keeps a flood of
+// drops that nobody hears of from allocating.
+func (b *Bus) shouldReportLocked(log *throttle, fromOnFailure bool) bool {
+	return b.onFailure != nil && !fromOnFailure || log.allow(b.now())
+}
+
+func (s *Subscription) shouldReportLocked(fromOnFailure bool) bool {
+	return s.bus.shouldReportLocked(&s.log, fromOnFailure)
+}
+
+// report passes each failure to OnFailure or to the log, even if one of them exits the goroutine. It runs
+// within the given scope or bare scope.
+func (b *Bus) report(handler context.Context, pending []pendingFailure) {
+	if len(pending) == 0 {
+		return
+	}
+	s, ok := handler.(*scope)
+	if !ok {
+		s = &scope{Context: handler}
+		s.who = b.callerOf(handler)
+		defer s.end()
+	}
+	defer func() { b.report(handler, pending) }()
+	for len(pending) > 0 {
+		f := pending[0]
+		pending = pending[1:]
+		panicked := try(func() {
+			ctx := newEventContext(s, f.values, true)
+			if b.onFailure != nil && !f.fromOnFailure {
+				b.onFailure(ctx, f.failure)
+			} else {
+				b.logFailure(ctx, f.failure)
+			}
+		})
+		if panicked != nil {
+			b.logError(s, slog.LevelError, "eventbus: OnFailure panicked", panicked)
+		}
+	}
+}

@@ -1,0 +1,131 @@
+package eventbus
+
+import "context"
+
+// A scheduler drains Async queues with workers, which exist only while some queue has events. A worker
+// that empties one queue takes the next that is waiting, so a busy bus starts few goroutines. No queue
+// waits for another's handler, because while any is waiting, a spare worker is on its way.
+type scheduler struct {
+	bus    *Bus
+	worker func()          // work, bound once, which spares each start an allocation
+	ctx    context.Context // the cancellation of Async handlers
+	cancel context.CancelCauseFunc
+
+	// Guarded by bus.mu.
+	busy     queueSet // the queues that have events or a running handler
+	idle     signal   // busy has become empty
+	runQueue runQueue
+	spare    int      // workers that were started and have yet to run
+	drains   []*drain // spent ones, to use again
+	scopes   slab[scope]
+}
+
+func (s *scheduler) init(b *Bus) {
+	s.bus, s.worker = b, s.work
+	s.ctx, s.cancel = context.WithCancelCause(context.Background())
+}
+
+// wakeLocked lines an idle queue up for a worker, and reports whether the caller must start one.
+func (s *scheduler) wakeLocked(q *queue) (start bool) {
+	q.busy = true
+	s.busy.add(q)
+	s.runQueue.push(q)
+	if start = s.spare == 0; start {
+		s.spare = 1
+	}
+	return start
+}
+
+// work is the life of a worker.
+func (s *scheduler) work() {
+	var d *drain
+	defer func() {
+		if d != nil {
+			s.handOver(d)
+		}
+	}()
+	s.bus.mu.Lock()
+	s.spare--
+	// A new worker that finds queues waiting is a sign of handlers that block. It calls up two more,
+	// so that their number grows fast even if each must wait for a processor.
+	for spares := 2; s.runQueue.first != nil; spares = 1 {
+		q := s.runQueue.pop()
+		for ; s.spare < min(spares, s.runQueue.length); s.spare++ {
+			go s.worker()
+		}
+		d = s.beginLocked(q)
+		q.store.consume(d)
+		s.endLocked(d)
+		d = nil
+		s.busy.remove(q)
+		if q.restLocked(); len(s.busy) == 0 {
+			s.idle.fire()
+		}
+	}
+	s.bus.mu.Unlock()
+}
+
+func (s *scheduler) beginLocked(q *queue) (d *drain) {
+	if last := len(s.drains) - 1; last >= 0 {
+		d, s.drains = s.drains[last], s.drains[:last]
+	} else {
+		d = new(drain)
+	}
+	d.queue, d.budget, d.scope = q, unlimited, s.scopes.take()
+	d.scope.Context, d.scope.queue, d.scope.who = s.ctx, q, s.bus.number
+	return d
+}
+
+func (s *scheduler) endLocked(d *drain) {
+	d.scope.end()
+	*d = drain{}
+	s.drains = append(s.drains, d)
+}
+
+// handOver leaves a queue to a new worker, when user code is exiting the goroutine of its own.
+func (s *scheduler) handOver(d *drain) {
+	s.bus.mu.Lock()
+	defer s.bus.mu.Unlock()
+	s.runQueue.push(d.queue)
+	s.endLocked(d)
+	s.spare++
+	go s.worker()
+}
+
+// A runQueue is the Async queues that wait for a worker, in the order that they were woken.
+type runQueue struct {
+	first, last *queue
+	length      int
+}
+
+func (l *runQueue) push(q *queue) {
+	if l.length++; l.first == nil {
+		l.first = q
+	} else {
+		l.last.next = q
+	}
+	l.last = q
+}
+
+func (l *runQueue) pop() *queue {
+	q := l.first
+	if l.length--; q.next == nil {
+		l.last = nil
+	}
+	l.first, q.next = q.next, nil
+	return q
+}
+
+// A queueSet holds queues in no order. A queue is in at most one.
+type queueSet []*queue
+
+func (s *queueSet) add(q *queue) {
+	q.slot = int32(len(*s))
+	*s = append(*s, q)
+}
+
+func (s *queueSet) remove(q *queue) {
+	queues, last := *s, len(*s)-1
+	queues[q.slot], queues[last].slot = queues[last], q.slot
+	queues[last], *s = nil, queues[:last]
+}
