@@ -2,119 +2,84 @@ package eventbus
 
 import (
 	"cmp"
-	"context"
-	"fmt"
+	"slices"
 )
 
-// awaitRoom returns when every blocking recipient has room at the same moment, or when the
-// publish must fail. It lets go of the mutex while it waits.
-func (t *Topic[T]) awaitRoom(ctx context.Context, c caller, chosen *selection[T]) error {
-	var held []*scope
-	for heldKnown := c == nobody; ; {
-		full := appendFullLocked(nil, t.queues.Snapshot())
-		if chosen != nil {
-			full = appendFullLocked(full, chosen.queues)
+// This file is a publisher's side of waiting for room in queues that asked for Block. waitlist.go decides
+// whose turn it is.
+
+// mustWaitLocked reports whether some blocking recipient has no room for a publisher that has just arrived.
+func (t *Topic[T]) mustWaitLocked(chosen *selection[T]) bool {
+	if b := t.bus; t.fillsSeen != b.fills {
+		held := false
+		for _, r := range t.queues.Snapshot() {
+			q := r.queue
+			if q.policy != Block || q.waiting == nil && !q.atCapacity() {
+				continue
+			}
+			if q.lacksRoomLocked(newcomer) {
+				return true
+			}
+			held = held || q.waiting != nil && q.waiting.held > 0
 		}
-		var err error
-		switch b := t.bus; {
-		case full == nil:
+		if !held {
 			t.fillsSeen = b.fills
-			return nil
-		case !heldKnown:
-			b.unlocked(func() { held, _ = b.enclosing(ctx) })
-			heldKnown = true
-		default:
-			err = b.sleep(ctx, held, c != nobody, full)
-		}
-		if err = cmp.Or(t.bus.lifecycle.admits(c), err); err != nil {
-			return err
 		}
 	}
+	return chosen != nil && slices.ContainsFunc(chosen.queues, func(r *route[T]) bool {
+		return r.needsRoomLocked() && r.queue.lacksRoomLocked(newcomer)
+	})
 }
 
-func appendFullLocked[T any](full []*queue, routes []*route[T]) []*queue {
-	for _, r := range routes {
-		if r.queue.atCapacity() && r.queue.blocksLocked() {
-			full = append(full, r.queue)
+// needsRoomLocked reports whether an event for this route cannot be admitted while its queue is full.
+func (r *route[T]) needsRoomLocked() bool { return r.queue.policy == Block && !r.Gone() }
+
+// A blockedPublish is a publish that waits. It has moved from the publisher's stack to the heap, because
+// the goroutine that makes room for it also admits it, as a channel's receiver does for a waiting sender.
+type blockedPublish[T any] struct {
+	waiter
+	topic    *Topic[T]
+	value    T
+	chosen   *selection[T]
+	handlers []*route[T] // its sync recipients, once it is admitted
+}
+
+// unlockAndWait releases the mutex, and returns when the event has been admitted or refused.
+func (t *Topic[T]) unlockAndWait(p *publication, v *T, chosen *selection[T]) (handlers []*route[T], err error) {
+	w := &blockedPublish[T]{waiter: waiter{publication: *p}, topic: t, value: *v, chosen: chosen}
+	w.typed = w
+	t.bus.waiters.join(&w.waiter)
+	t.bus.mu.Unlock()
+
+	select {
+	case <-w.wake:
+	case <-p.ctx.Done():
+		cause := p.ctx.Err()
+		t.bus.mu.Lock()
+		t.bus.waiters.giveUp(&w.waiter, cause)
+		t.bus.mu.Unlock()
+	}
+	*p = w.publication
+	return w.handlers, w.err
+}
+
+func (w *blockedPublish[T]) admitLocked() {
+	w.handlers = w.topic.admitLocked(&w.publication, &w.value, w.chosen)
+}
+
+func (w *blockedPublish[T]) appendNeedsLocked(needs []*queue) []*queue {
+	for _, r := range w.topic.queues.Snapshot() {
+		if r.needsRoomLocked() {
+			needs = append(needs, r.queue)
 		}
 	}
-	return full
-}
-
-// blocksLocked reports whether a publisher must wait for the queue. If so, its drain will take the
-// next event under the mutex, and will see who waits.
-func (q *queue) blocksLocked() bool {
-	if q.policy != Block || !q.atCapacity() || q.sub.sealedLocked() {
-		return false
-	}
-	if q.syncLocked(); q.atCapacity() {
-		q.recallLocked()
-	}
-	return q.atCapacity()
-}
-
-// offerRoomLocked wakes one waiting publisher, if it need wait no more. Each one wakes the next, so
-// one free slot does not stir thousands.
-func (q *queue) offerRoomLocked() {
-	if q.waiters > 0 && !q.blocksLocked() {
-		putToken(q.room)
-	}
-}
-
-// sleep waits for room in the first of the full queues. It gives up the mutex meanwhile.
-func (b *Bus) sleep(ctx context.Context, held []*scope, handler bool, full []*queue) (err error) {
-	recheck := make(chan struct{}, 1)
-	s := &waitEdge{held: held, publishing: handler, awaited: func() (awaited []*queue) {
-		for _, q := range full {
-			if q.blocksLocked() {
-				awaited = append(awaited, q)
-			} else {
-				putToken(recheck) // another publisher may take that room, and so close a cycle
+	if w.chosen != nil {
+		for _, r := range w.chosen.queues {
+			if r.needsRoomLocked() {
+				needs = append(needs, r.queue)
 			}
 		}
-		return awaited
-	}}
-	if !b.waits.add(s) {
-		return fmt.Errorf("%w: a full queue among %q waits for the handler that is publishing", ErrWouldDeadlock, names(full))
+		slices.SortFunc(needs, func(a, b *queue) int { return cmp.Compare(a.sub.order, b.sub.order) })
 	}
-	q := full[0]
-	if q.room == nil {
-		q.room = make(chan struct{}, 1)
-	}
-	room, refused := q.room, b.lifecycle.refusing
-	if handler {
-		refused = b.lifecycle.closed
-	}
-	q.waiters++
-	b.unlocked(func() {
-		select {
-		case <-room:
-		case <-recheck:
-		case <-refused:
-		case <-ctx.Done():
-			err = fmt.Errorf("waiting for room in %q: %w", q.sub.name, ctx.Err())
-		}
-	})
-	q.waiters--
-	q.offerRoomLocked()
-	b.waits.remove(s)
-	return err
-}
-
-// unlocked lets go of the mutex for f, which is part of a publish that Shutdown must wait for.
-func (b *Bus) unlocked(f func()) {
-	b.lifecycle.started++
-	b.mu.Unlock()
-	f()
-	b.mu.Lock()
-	b.lifecycle.finished.Add(1)
-	b.lifecycle.settled.fire()
-}
-
-func names(queues []*queue) []string {
-	names := make([]string, len(queues))
-	for i, q := range queues {
-		names[i] = q.sub.name
-	}
-	return names
+	return needs
 }

@@ -32,7 +32,7 @@ func newBuffer[T any](s *Subscription, o *options, h handler[T]) *buffer[T] {
 }
 
 func (b *buffer[T]) push(e event[T]) {
-	if b.needsMetadata || e.values != nil || e.fromOnFailure {
+	if b.needsMetadata || e.values != nil {
 		*b.ring.NextNote() = e.metadata
 	}
 	*b.ring.Push() = e.entry
@@ -42,7 +42,6 @@ func (b *buffer[T]) oldest() *metadata { return b.ring.FirstNote() }
 func (b *buffer[T]) grow()             { b.ring.Grow(int(b.capacity)) }
 func (b *buffer[T]) clear()            { b.ring.Reset() }
 
-// free lets go of all that an ended subscription could otherwise keep alive.
 func (b *buffer[T]) free() {
 	b.clear()
 	b.handler = handler[T]{}

@@ -18,13 +18,14 @@ type Bus struct {
 
 	mu        sync.Mutex
 	sequence  uint64 // of the last event admitted
-	fills     uint64 // how often a queue that asked for Block has filled up
+	fills     uint64 // how often a queue that asked for Block has filled up, or begun to hold room
 	totals    totals
 	scopes    slab[bareScope]
 	lifecycle lifecycle
 	registry  registry
 	scheduler scheduler
 	draining  queueSet // the Buffered queues that are being drained
+	waiters   waitList
 	waits     waitGraph
 }
 
@@ -52,9 +53,10 @@ func WithLogger(l *slog.Logger) Option {
 
 // New makes a bus. It starts no goroutine, and one that is no longer needed can simply be dropped.
 func New(opts ...Option) *Bus {
-	b := &Bus{epoch: time.Now(), number: newBusNumber(), lifecycle: newLifecycle(), registry: newRegistry()}
+	b := &Bus{epoch: time.Now(), number: newBusNumber(), registry: newRegistry()}
 	b.hooks.publish.OnPanic, b.hooks.handle.OnPanic = b.logHookPanic, b.logHookPanic
 	b.scheduler.init(b)
+	b.waiters.bus = b
 	for _, opt := range opts {
 		if opt != nil {
 			opt(b)

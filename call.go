@@ -1,19 +1,18 @@
 package eventbus
 
-import "context"
-
 // beginLocked makes the scope of a publish that has user code to run, and counts it as running.
-func (p *publication) beginLocked(ctx context.Context, bare bool) {
+func (p *publication) beginLocked() {
 	b := p.topic.bus
-	b.lifecycle.started++
-	if bare {
+	if p.bare {
 		s := b.scopes.take()
 		p.scope, p.mark = s, &s.mark
 	} else {
-		s := &scope{Context: withoutEndedScopes(ctx)}
+		s := newPublishScope(p.ctx, p.innermost)
 		p.scope, p.mark = s, &s.mark
 	}
-	p.mark.who = b.nest(p.caller)
+	p.cohort = p.topic.cohorts.current
+	p.cohort.started++
+	p.mark.who, p.mark.cohort = b.nest(p.caller), p.cohort.id
 }
 
 // callHandlers calls the sync handlers that are left, reports the failures and ends the publish.
@@ -84,15 +83,9 @@ func (p *publication) settle(s *Subscription, value any, err error) {
 	s.endIfSettledLocked()
 }
 
-// end makes the handlers' context an ordinary one, and lets Shutdown go on.
+// end makes the handlers' context an ordinary one, and lets a Shutdown go on.
 func (p *publication) end() {
-	b := p.topic.bus
 	p.mark.end()
 	p.mark = nil
-	b.lifecycle.finished.Add(1)
-	if !b.lifecycle.open() {
-		b.mu.Lock()
-		b.lifecycle.settled.fire()
-		b.mu.Unlock()
-	}
+	p.cohort.finish(&p.topic.bus.mu)
 }

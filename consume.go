@@ -40,8 +40,10 @@ func (b *buffer[T]) consume(d *drain) {
 		b.ring.Pop(&run.first.entry, &run.first.metadata)
 		bus.totals.depth--
 		d.handling = true
-		b.offerRoomLocked()
-		if !b.evicts() {
+		if b.hasWaiters() {
+			b.movedLocked()
+		}
+		if b.lendsLocked() {
 			b.ring.Lend(&run.rest, &d.ticket, d.budget-1)
 		}
 		bus.mu.Unlock()
@@ -75,8 +77,8 @@ func (b *buffer[T]) handle(d *drain, run *run[T]) {
 	plain, buffered := b.handler.plain, b.mode == ModeBuffered
 	for e != nil {
 		ctx := context.Context(d.scope)
-		if m != nil && (m.values != nil || m.fromOnFailure) {
-			ctx = d.contexts.get(d.scope, m)
+		if m != nil && m.values != nil {
+			ctx = d.contexts.get(d.scope, m.values)
 		}
 		if plain != nil {
 			err = plain(ctx, e.value)
@@ -113,7 +115,7 @@ func fail[T any](d *drain, e *entry[T], m *metadata, err error) {
 	d.handling = false
 	d.settleLocked()
 	s.countLocked(Counts{Failed: 1})
-	report := s.shouldReportLocked(f.fromOnFailure)
+	report := s.shouldReportLocked(f.values)
 	s.bus.mu.Unlock()
 
 	if report {

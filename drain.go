@@ -24,7 +24,7 @@ func (b *Bus) Drain(ctx context.Context, id SubscriptionID, budget int) (DrainRe
 	if err != nil {
 		return DrainReport{}, refuseDrain(id, err)
 	}
-	depth, cancelled := b.callerOf(ctx).depth(), ctx.Err()
+	innermost, cancelled := innermostOf(ctx), ctx.Err()
 
 	b.mu.Lock()
 	q := b.registry.buffered[id]
@@ -39,8 +39,8 @@ func (b *Bus) Drain(ctx context.Context, id SubscriptionID, budget int) (DrainRe
 		b.mu.Unlock()
 		return DrainReport{}, nil
 	}
-	s := &scope{Context: cancellationOf(ctx), queue: q}
-	s.who = b.number | caller(depth)
+	s := &scope{Context: cancellationOf(ctx), queue: q, outer: firstLive(innermost)}
+	s.who = b.number | caller(b.callerOf(innermost).depth())
 	report, err := q.drainAndUnlock(&drain{queue: q, scope: s, budget: budget, err: cancelled})
 	if err != nil {
 		return report, refuseOn("drain", q.sub.name, err)

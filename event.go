@@ -15,11 +15,10 @@ type entry[T any] struct {
 }
 
 type metadata struct {
-	values        valuer        // of the publisher's context; nil if it has none
-	topic         *topic        // may be nil if the subscription has only one
-	admitted      time.Duration // set only where there is a MaxAge
-	wrapped       bool          // the value is an Event that Match made of the payload
-	fromOnFailure bool          // the event follows from a publish by OnFailure
+	values   valuer        // of the publisher's context; nil if it has none
+	topic    *topic        // may be nil if the subscription has only one
+	admitted time.Duration // set only where there is a MaxAge
+	wrapped  bool          // the value is an Event that Match made of the payload
 }
 
 func (e *event[T]) boxed() event[any] { return event[any]{entry[any]{e.sequence, e.value}, e.metadata} }

@@ -1,9 +1,6 @@
 package eventbus
 
-import (
-	"context"
-	"log/slog"
-)
+import "log/slog"
 
 // A pendingFailure is a failure that has yet to be reported to OnFailure or to the log.
 type pendingFailure struct {
@@ -32,23 +29,23 @@ func (s *Subscription) topicOf(m *metadata) string {
 
 // shouldReportLocked decides whether a failure is to be reported at all. Deciding first keeps a flood of
 // drops that nobody hears of from allocating.
-func (b *Bus) shouldReportLocked(log *throttle, fromOnFailure bool) bool {
-	return b.onFailure != nil && !fromOnFailure || log.allow(b.now())
+func (b *Bus) shouldReportLocked(log *throttle, values valuer) bool {
+	return b.onFailure != nil && !fromOnFailure(values) || log.allow(b.now())
 }
 
-func (s *Subscription) shouldReportLocked(fromOnFailure bool) bool {
-	return s.bus.shouldReportLocked(&s.log, fromOnFailure)
+func (s *Subscription) shouldReportLocked(values valuer) bool {
+	return s.bus.shouldReportLocked(&s.log, values)
 }
 
 // report passes each failure to OnFailure or to the log, even if one of them exits the goroutine. It runs
-// within the given scope or bare scope.
-func (b *Bus) report(handler context.Context, pending []pendingFailure) {
+// as part of the publish or drain whose scope it is given.
+func (b *Bus) report(handler handlerContext, pending []pendingFailure) {
 	if len(pending) == 0 {
 		return
 	}
 	s, ok := handler.(*scope)
 	if !ok {
-		s = &scope{Context: handler}
+		s = newPublishScope(handler, handler)
 		s.who = b.callerOf(handler)
 		defer s.end()
 	}
@@ -57,8 +54,8 @@ func (b *Bus) report(handler context.Context, pending []pendingFailure) {
 		f := pending[0]
 		pending = pending[1:]
 		panicked := try(func() {
-			ctx := newEventContext(s, f.values, true)
-			if b.onFailure != nil && !f.fromOnFailure {
+			ctx := &eventContext{s, withOnFailure(f.values, true)}
+			if b.onFailure != nil && !fromOnFailure(f.values) {
 				b.onFailure(ctx, f.failure)
 			} else {
 				b.logFailure(ctx, f.failure)
@@ -68,4 +65,12 @@ func (b *Bus) report(handler context.Context, pending []pendingFailure) {
 			b.logError(s, slog.LevelError, "eventbus: OnFailure panicked", panicked)
 		}
 	}
+}
+
+// reportDetached reports failures that belong to no publish or drain. After a shutdown's deadline, say,
+// OnFailure still needs a live context to store what was dropped.
+func (b *Bus) reportDetached(pending []pendingFailure) {
+	s := &bareScope{mark{who: b.number}}
+	defer s.end()
+	b.report(s, pending)
 }

@@ -34,9 +34,10 @@ const (
 	// once the events that it holds have been handled.
 	Disconnect
 	// Block makes the publisher wait until every blocking recipient has room, and then admits the
-	// event to all its recipients at once. Waiting publishers have no order. The wait fails when
-	// the publisher's context ends or the bus closes, and with [ErrWouldDeadlock] if the queue is
-	// itself waiting, however indirectly, for the handler that publishes.
+	// event to all its recipients at once. Publishers that wait for the same queues are admitted in order.
+	// The wait fails when the publisher's context ends or the bus closes, and with [ErrWouldDeadlock] if
+	// the queue is itself waiting, however indirectly, for the handler that publishes. A wait that
+	// has lasted five seconds is logged.
 	Block
 )
 

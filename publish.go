@@ -5,9 +5,6 @@ import (
 	"errors"
 )
 
-// How many publishes may nest.
-const maxDepth = 32
-
 var errNilPayload = invalid("nil payload")
 
 // Publish is [Topic.Publish] as a function.
@@ -37,9 +34,15 @@ func (t *Topic[T]) Publish(ctx context.Context, v T) (Report, error) {
 type publication struct {
 	metadata
 	sequence uint64
-	caller   caller
-	scope    context.Context // for the handlers that it calls
-	mark     *mark           // of that scope, until it ends
+
+	ctx       context.Context // the publisher's
+	bare      bool            // ctx is the background context
+	innermost handlerContext  // of ctx; nil if it has none
+	caller    caller
+
+	scope  handlerContext // for the handlers that it calls
+	mark   *mark          // of that scope, until it ends
+	cohort *cohort
 
 	next                       int  // the sync route to call
 	calling                    bool // the one before it has not returned
@@ -56,39 +59,43 @@ func (t *Topic[T]) publish(ctx context.Context, v *T) (Report, error) {
 	}
 
 	// Learn who publishes, and run the predicates and key functions.
-	var p publication
-	p.topic = &t.topic
-	b, bare := t.bus, ctx == context.Background()
-	if !bare {
-		p.caller, p.values = b.callerOf(ctx), valuesOf(ctx)
-		p.fromOnFailure = p.caller.fromOnFailure()
+	b := t.bus
+	p := publication{metadata: metadata{topic: &t.topic}, ctx: ctx, bare: ctx == context.Background()}
+	if !p.bare {
+		p.identify()
 	}
 	var chosen *selection[T]
 	if from := t.selectors.Load(); from != nil {
 		chosen = t.choose(from, *v)
 	}
 
-	// Wait for room, and admit the event.
+	// Admit the event, or wait for room and be admitted.
+	var handlers []*route[T]
 	b.mu.Lock()
 	err := b.lifecycle.admits(p.caller)
-	if err == nil && (t.fillsSeen != b.fills || chosen != nil && len(chosen.queues) > 0) {
-		err = t.awaitRoom(ctx, p.caller, chosen)
+	switch {
+	case err != nil:
+		b.mu.Unlock()
+	case (t.fillsSeen != b.fills || chosen != nil) && t.mustWaitLocked(chosen):
+		handlers, err = t.unlockAndWait(&p, v, chosen)
+	default:
+		if handlers = t.admitLocked(&p, v, chosen); len(b.waiters.pending) > 0 {
+			b.waiters.serve()
+		}
+		b.mu.Unlock()
 	}
 	if err != nil {
-		b.mu.Unlock()
 		return Report{}, t.refusal(err)
 	}
-	handlers := t.admitLocked(&p, v, chosen)
-	if len(handlers) > 0 || p.failures != nil {
-		p.beginLocked(ctx, bare)
-	}
-	b.mu.Unlock()
 	if p.startWorker {
 		go b.scheduler.worker()
 	}
 
 	// Call the sync handlers, and report what failed.
 	if p.mark != nil {
+		if chosen != nil {
+			handlers = chosen.mergeHandlers(handlers)
+		}
 		p.succeeded = len(handlers)
 		callHandlers(&p, handlers, v)
 	}
@@ -102,20 +109,34 @@ func (t *Topic[T]) publish(ctx context.Context, v *T) (Report, error) {
 	return report, nil
 }
 
+// identify works out, once for the event, which handler is publishing and what values the event carries.
+func (p *publication) identify() {
+	if p.innermost = innermostOf(p.ctx); p.innermost == nil {
+		p.values = p.ctx
+		return
+	}
+	p.caller = p.topic.bus.callerOf(p.innermost)
+	p.ctx = withoutPublishScope(p.ctx, p.innermost)
+	p.values = withOnFailure(valuesOf(p.ctx, p.innermost), p.caller.fromOnFailure())
+}
+
 func (t *topic) refusal(cause error) error { return refuseOn("publish to", t.name, cause) }
 
-// admitLocked numbers the event, offers it to the queues, and returns its sync recipients.
+// admitLocked numbers the event, offers it to the queues, and returns the sync routes that take
+// every event.
 func (t *Topic[T]) admitLocked(p *publication, v *T, chosen *selection[T]) []*route[T] {
 	t.bus.sequence++
 	t.published++
 	p.sequence = t.bus.sequence
 	offerLocked(p, t.queues.Snapshot(), v)
 	handlers := t.handlers.Snapshot()
-	if chosen == nil {
-		return handlers
+	if chosen != nil {
+		chosen.admitLocked(p, v)
 	}
-	chosen.admitLocked(p, v)
-	return chosen.mergeHandlers(handlers)
+	if len(handlers) > 0 || p.failures != nil || chosen != nil && len(chosen.handlers) > 0 {
+		p.beginLocked()
+	}
+	return handlers
 }
 
 // offerLocked gives the event to the queue of each open route.

@@ -9,7 +9,7 @@ type publishFailures struct {
 // failLocked records that the event has failed for s.
 func (p *publication) failLocked(s *Subscription, value any, err error) {
 	s.countLocked(Counts{Failed: 1})
-	p.addFailure(p.failure(s, value, err), s.shouldReportLocked(p.fromOnFailure))
+	p.addFailure(p.failure(s, value, err), s.shouldReportLocked(p.values))
 }
 
 // failKeyLocked records the failure of a key function that belongs to no subscription.
@@ -17,7 +17,7 @@ func (p *publication) failKeyLocked(name string, value any, err error) {
 	b := p.topic.bus
 	b.totals.Failed++
 	f := &Failure{Delivery{Topic: p.topic.name, Sequence: p.sequence, Name: name}, value, err}
-	p.addFailure(pendingFailure{f, p.metadata}, b.shouldReportLocked(&p.topic.keyLog, p.fromOnFailure))
+	p.addFailure(pendingFailure{f, p.metadata}, b.shouldReportLocked(&p.topic.keyLog, p.values))
 }
 
 func (p *publication) failure(s *Subscription, value any, err error) pendingFailure {

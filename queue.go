@@ -1,6 +1,7 @@
 package eventbus
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/eventbus/eventbus/internal/ring"
@@ -20,8 +21,8 @@ type queue struct {
 	next          *queue // in the run queue
 	slot          int32  // in its queueSet
 
-	waiters int32         // publishers asleep on room
-	room    chan struct{} // holds a token for one of them
+	waiting      *queueWaiters // nil until a publisher has had to wait
+	cancellation atomic.Pointer[cancellation]
 
 	sub    *Subscription
 	store  store
@@ -30,8 +31,14 @@ type queue struct {
 
 func (q *queue) depth() int { return q.backlog.Len() }
 
-// evicts reports whether publishers may remove events. If so, a drain takes each one under the mutex.
-func (q *queue) evicts() bool { return q.policy == DropOldest || q.maxAge > 0 }
+// occupied is how much of the capacity is in use, as of the last syncLocked.
+func (q *queue) occupied() int { return q.backlog.Len() }
+
+// lendsLocked reports whether a drain may take events without the mutex. With DropOldest or MaxAge a
+// publisher may remove events, and a publisher that waits must hear of each freed slot, so then it may not.
+func (q *queue) lendsLocked() bool {
+	return q.policy != DropOldest && q.maxAge == 0 && (!q.hasWaiters() || !q.lacksRoomLocked(newcomer))
+}
 
 // syncLocked brings the depth and the counts up to date with a drain that runs unlocked.
 func (q *queue) syncLocked() { q.claimedLocked(q.backlog.Sync()) }
@@ -51,7 +58,7 @@ func (q *queue) succeededLocked(n int) {
 	q.counts.Succeeded += uint64(n)
 }
 
-func (q *queue) atCapacity() bool { return q.backlog.Len() >= int(q.capacity) }
+func (q *queue) atCapacity() bool { return q.occupied() >= int(q.capacity) }
 
 // makeRoomLocked reports whether the queue's capacity or its policy let it take the event.
 func (q *queue) makeRoomLocked(p *publication) bool {
@@ -91,7 +98,7 @@ func (q *queue) loseLocked(pending []pendingFailure, cause error, count Counts) 
 	s.countLocked(count)
 	// Evictions are what DropOldest is for, so they are not worth a line in the log.
 	routine := s.bus.onFailure == nil && cause == ErrQueueFull //nolint:errorlint // never wrapped here
-	if e := q.store.evict(!routine); !routine && s.shouldReportLocked(e.fromOnFailure) {
+	if e := q.store.evict(!routine); !routine && s.shouldReportLocked(e.values) {
 		pending = append(pending, s.failure(e, cause))
 	}
 	return pending
@@ -104,7 +111,7 @@ func (q *queue) refuseLocked(p *publication) (report bool) {
 	if q.policy == Disconnect {
 		q.sub.sealLocked(ErrQueueFull)
 	}
-	return q.sub.shouldReportLocked(p.fromOnFailure)
+	return q.sub.shouldReportLocked(p.values)
 }
 
 // pushedLocked sees to it that an event just queued gets drained, and that publishers look for room
@@ -113,6 +120,7 @@ func (q *queue) pushedLocked(p *publication) {
 	b := p.topic.bus
 	if q.policy == Block && q.atCapacity() {
 		b.fills++
+		b.waiters.recheck(q) // for a deadlock
 	}
 	if q.mode == ModeBuffered {
 		q.remindLocked()
@@ -141,4 +149,23 @@ func (q *queue) discardLocked() {
 	q.sub.bus.totals.depth -= n
 	q.sub.countLocked(Counts{Discarded: uint64(n)})
 	q.store.clear()
+}
+
+// abandonLocked empties an Async queue at a shutdown's deadline.
+func (q *queue) abandonLocked(pending []pendingFailure) (abandoned int, _ []pendingFailure) {
+	for q.recallLocked(); q.depth() > 0; abandoned++ {
+		pending = q.loseLocked(pending, ErrClosed, Counts{Dropped: 1})
+		if q.sub.reason == nil {
+			q.sub.reason = ErrClosed
+		}
+	}
+	return abandoned, pending
+}
+
+// freeLocked lets go of all that an ended subscription could otherwise keep alive.
+func (q *queue) freeLocked() {
+	q.store.free()
+	if c := q.cancellation.Load(); c != nil {
+		c.detach()
+	}
 }

@@ -13,6 +13,7 @@ type registry struct {
 	topics   []*topic // in the order that they were made
 	byName   map[string]*topic
 	watchers roster.List[*watcher]
+	cohortID cohortID // the last one issued
 
 	subscriptions roster.List[*listedSubscription]
 	buffered      map[SubscriptionID]*queue // those that Drain takes
@@ -25,11 +26,17 @@ func newRegistry() registry {
 }
 
 func (r *registry) addTopic(t *topic) {
+	t.cohorts.begin(r.newCohortID())
 	r.byName[t.name] = t
 	r.topics = append(r.topics, t)
 	for _, w := range r.watchers.Snapshot() {
 		w.considerLocked(t)
 	}
+}
+
+func (r *registry) newCohortID() cohortID {
+	r.cohortID = max(r.cohortID+1, 1)
+	return r.cohortID
 }
 
 // addSubscription gives s its id and, if it has no name, that of its handler.

@@ -8,7 +8,7 @@ import "context"
 type scheduler struct {
 	bus    *Bus
 	worker func()          // work, bound once, which spares each start an allocation
-	ctx    context.Context // the cancellation of Async handlers
+	ctx    context.Context // the bus's cancellation of all Async handlers
 	cancel context.CancelCauseFunc
 
 	// Guarded by bus.mu.
@@ -72,7 +72,7 @@ func (s *scheduler) beginLocked(q *queue) (d *drain) {
 		d = new(drain)
 	}
 	d.queue, d.budget, d.scope = q, unlimited, s.scopes.take()
-	d.scope.Context, d.scope.queue, d.scope.who = s.ctx, q, s.bus.number
+	d.scope.Context, d.scope.queue, d.scope.who = (*asyncContext)(q), q, s.bus.number
 	return d
 }
 

@@ -15,8 +15,7 @@ func (b *Bus) Flush(ctx context.Context) error {
 	if err := b.check(ctx); err != nil {
 		return refuse("flush", err)
 	}
-	wait := &waitEdge{awaited: func() []*queue { return b.scheduler.busy }}
-	wait.held, wait.publishing = b.enclosing(ctx)
+	wait := b.newWaitEdge(innermostOf(ctx), func() []node { return nodesOf(b.scheduler.busy) })
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -61,80 +60,75 @@ func (b *Bus) Shutdown(ctx context.Context) error {
 	if err := b.check(ctx); err != nil {
 		return refuse("shutdown", err)
 	}
-	wait := &waitEdge{awaited: func() []*queue { return append([]*queue{publishes}, b.scheduler.busy...) }}
-	wait.held, wait.publishing = b.enclosing(ctx)
+	wait := b.newWaitEdge(innermostOf(ctx), func() []node { return append(nodesOf(b.scheduler.busy), allPublishes) })
 
 	b.mu.Lock()
 	if !b.waits.add(wait) {
 		b.mu.Unlock()
 		return refuse("shutdown", errOwnCaller)
 	}
-	b.lifecycle.refuse()
+	b.lifecycle.advance(stateShuttingDown)
+	b.waiters.refuseAll()
 	err := b.awaitQuiet(ctx)
 	b.waits.remove(wait)
-	b.closeLocked()
 	if err == nil {
+		b.closeLocked()
 		b.mu.Unlock()
 		return nil
 	}
-	abandoned, pending := b.abandonLocked()
+	cut := &ShutdownError{Err: err, busy: b.describeBusyLocked()}
+	b.closeLocked()
+	var pending []pendingFailure
+	var cancellations []*cancellation
+	for _, q := range b.scheduler.busy {
+		var abandoned int
+		abandoned, pending = q.abandonLocked(pending)
+		cut.Abandoned += abandoned
+		if c := q.cancellation.Load(); c != nil {
+			cancellations = append(cancellations, c)
+		}
+	}
 	b.mu.Unlock()
 
 	b.scheduler.cancel(ErrClosed)
-	// The deadline has passed, but OnFailure still needs a live context to store what was dropped.
-	s := new(bareScope)
-	s.who = b.number
-	defer s.end()
-	b.report(s, pending)
-	return &ShutdownError{Abandoned: abandoned, Err: err}
+	for _, c := range cancellations {
+		c.cancel(ErrClosed) // as the bus's cancellation would, but before Shutdown returns
+	}
+	b.reportDetached(pending)
+	return cut
 }
-
-// A ShutdownError is what [Bus.Shutdown] returns when its context ends before the work does.
-type ShutdownError struct {
-	Abandoned int   // events dropped from Async queues; those being handled are not among them
-	Err       error // the context's error
-}
-
-func (e *ShutdownError) Error() string {
-	return fmt.Sprintf("eventbus: shutdown cut short with %d queued events abandoned: %v", e.Abandoned, e.Err)
-}
-
-// Unwrap returns the context's error.
-func (e *ShutdownError) Unwrap() error { return e.Err }
 
 func (b *Bus) closeLocked() {
-	if b.lifecycle.close() {
-		for _, l := range b.registry.subscriptions.Snapshot() {
-			(*Subscription)(l).sealLocked(ErrClosed)
-		}
+	if !b.lifecycle.advance(stateClosed) {
+		return
+	}
+	b.waiters.refuseAll()
+	for _, l := range b.registry.subscriptions.Snapshot() {
+		(*Subscription)(l).sealLocked(ErrClosed)
 	}
 }
 
-// awaitQuiet waits until no publish and no Async queue is busy. It gives up the mutex meanwhile.
+// awaitQuiet waits until no publish runs or waits, and no Async queue is busy, all at the same moment. It
+// gives up the mutex meanwhile.
 func (b *Bus) awaitQuiet(ctx context.Context) (err error) {
 	for {
-		switch publishing := b.lifecycle.publishing(); {
-		case !publishing && len(b.scheduler.busy) == 0:
+		var running []*cohort
+		for _, t := range b.registry.topics {
+			running = append(running, t.cohorts.running()...)
+		}
+		switch {
+		case len(running) == 0 && len(b.scheduler.busy) == 0 && b.waiters.len() == 0:
 			return nil
 		case err != nil:
 			return err
-		case publishing:
-			err = b.lifecycle.settled.wait(ctx, &b.mu)
-		default:
+		case len(b.scheduler.busy) > 0:
 			err = b.scheduler.idle.wait(ctx, &b.mu)
-		}
-	}
-}
-
-// abandonLocked empties the Async queues.
-func (b *Bus) abandonLocked() (abandoned int, pending []pendingFailure) {
-	for _, q := range b.scheduler.busy {
-		for q.recallLocked(); q.depth() > 0; abandoned++ {
-			pending = q.loseLocked(pending, ErrClosed, Counts{Dropped: 1})
-			if q.sub.reason == nil {
-				q.sub.reason = ErrClosed // a Once that never got to its event
+		case b.waiters.len() > 0:
+			err = b.waiters.empty.wait(ctx, &b.mu)
+		default:
+			for i := 0; i < len(running) && err == nil; i++ {
+				err = running[i].await(ctx, &b.mu)
 			}
 		}
 	}
-	return abandoned, pending
 }

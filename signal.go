@@ -22,11 +22,15 @@ func (s *signal) wait(ctx context.Context, mu *sync.Mutex) error {
 	if s.fired == nil {
 		s.fired = make(chan struct{})
 	}
-	fired := s.fired
+	return awaitClosed(ctx, s.fired, mu)
+}
+
+// awaitClosed gives up mu until c is closed or ctx ends.
+func awaitClosed(ctx context.Context, c <-chan struct{}, mu *sync.Mutex) error {
 	mu.Unlock()
 	defer mu.Lock()
 	select {
-	case <-fired:
+	case <-c:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()

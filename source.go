@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"reflect"
+	"slices"
 )
 
 // A Handler receives events. An error that it returns, or a panic, is a [Failure] of its own
@@ -45,6 +46,19 @@ type origin struct {
 
 // several reports whether the events may be of more than one topic.
 func (o *origin) several() bool { return len(o.topics) > 1 || len(o.patterns) > 0 }
+
+// covers reports whether the events may be of t.
+func (o *origin) covers(t *topic) bool {
+	return slices.Contains(o.topics, t) || slices.ContainsFunc(o.patterns, func(p topicPattern) bool { return p.fits(t) })
+}
+
+// topicsLocked returns the topics that it covers so far.
+func (o *origin) topicsLocked() []*topic {
+	if len(o.patterns) == 0 {
+		return o.topics
+	}
+	return slices.DeleteFunc(slices.Clone(o.bus.registry.topics), func(t *topic) bool { return !o.covers(t) })
+}
 
 func resolve[T any](s Source[T]) source[T] {
 	if s == nil {

@@ -36,6 +36,7 @@ type SubscriptionStats struct {
 	Capacity int
 	Depth    int // events in the queue; one that is being handled has left it
 	Counts
+	Waiting int // publishers that wait for room in the queue
 }
 
 // TopicStats describe a topic at one moment.
@@ -143,6 +144,7 @@ func (s *Subscription) Stats() SubscriptionStats {
 func (s *Subscription) statsLocked() SubscriptionStats {
 	stats := SubscriptionStats{ID: s.id, Name: s.name, Source: s.origin.name, Mode: s.mode}
 	if q := s.queue; q != nil {
+		stats.Waiting = q.waitingLocked()
 		q.syncLocked()
 		stats.Capacity, stats.Depth, stats.Counts = int(q.capacity), q.depth(), q.counts
 	}

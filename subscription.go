@@ -5,7 +5,7 @@ type SubscriptionID uint64
 
 // A Subscription is a handler's standing claim on the events of a [Source].
 //
-// It lasts until Unsubscribe, until its [Once] event is settled, until [Disconnect] cuts it off or
+// It lasts until Shutdown or Unsubscribe, until its [Once] event is settled, until [Disconnect] cuts it off or
 // until the bus closes. Losing the pointer does not end it.
 type Subscription struct {
 	bus    *Bus
@@ -48,7 +48,8 @@ func (s *Subscription) ID() SubscriptionID {
 
 // Unsubscribe ends the subscription and discards what it has queued. It never waits, may be
 // repeated, and is safe in a handler. A queued handler that has started finishes, and a sync handler
-// still gets an event that was admitted before the call.
+// still gets an event that was admitted before the call. To lose nothing, or to know that the handler has
+// stopped, use [Subscription.Shutdown].
 func (s *Subscription) Unsubscribe() {
 	if !s.valid() {
 		return
@@ -64,6 +65,7 @@ func (s *Subscription) Unsubscribe() {
 	s.reason, s.owed = nil, false
 	s.unlistLocked()
 	s.sealLocked(nil)
+	s.bus.waiters.serve()
 }
 
 // Ready returns a channel that holds a token when a [Buffered] subscription may have events to drain.
@@ -84,7 +86,8 @@ func (s *Subscription) Ready() <-chan struct{} {
 }
 
 // Done returns a channel that is closed when the subscription has ended and no queued handler of its
-// own still runs. It does not wait for sync handlers, which belong to their publishers.
+// own still runs. It does not wait for sync handlers, which belong to their publishers;
+// [Subscription.Shutdown] does.
 func (s *Subscription) Done() <-chan struct{} {
 	if !s.valid() {
 		done := make(chan struct{})
@@ -93,6 +96,10 @@ func (s *Subscription) Done() <-chan struct{} {
 	}
 	s.bus.mu.Lock()
 	defer s.bus.mu.Unlock()
+	return s.doneLocked()
+}
+
+func (s *Subscription) doneLocked() <-chan struct{} {
 	if s.done == nil {
 		s.done = make(chan struct{})
 		if s.ended {
@@ -103,7 +110,8 @@ func (s *Subscription) Done() <-chan struct{} {
 }
 
 // Err says why the subscription ended: [ErrQueueFull] if [Disconnect] cut it off, [ErrClosed] if the
-// bus closed, and nil if Unsubscribe or [Once] ended it. It is nil until Done is closed.
+// bus closed or a shutdown dropped its events, and nil if its own Shutdown, Unsubscribe or [Once] ended
+// it. It is nil until Done is closed.
 func (s *Subscription) Err() error {
 	if !s.valid() {
 		return nil
@@ -118,13 +126,14 @@ func (s *Subscription) Err() error {
 
 func (s *Subscription) sealedLocked() bool { return s.attachment == nil }
 
-// sealLocked closes the subscription's routes. The first reason stands.
+// sealLocked closes the subscription's routes. The first reason stands. Publishers that waited for its room
+// go on at the next call of waitList.serve.
 func (s *Subscription) sealLocked(reason error) {
 	if !s.sealedLocked() {
 		s.attachment.detachLocked()
 		s.attachment, s.reason = nil, reason
 		if s.queue != nil {
-			s.queue.offerRoomLocked()
+			s.bus.waiters.recheck(s.queue)
 		}
 	}
 	s.endIfSettledLocked()
@@ -144,7 +153,7 @@ func (s *Subscription) endIfSettledLocked() {
 	s.ended = true
 	s.unlistLocked()
 	if q != nil {
-		q.store.free()
+		q.freeLocked()
 		delete(s.bus.registry.buffered, s.id)
 	}
 	if s.done != nil {

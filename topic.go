@@ -39,6 +39,7 @@ type topic struct {
 
 	// Guarded by bus.mu.
 	published uint64
+	cohorts   cohorts
 	routes    int
 	fillsSeen uint64   // bus.fills when each of its plain queues last had room
 	keyLog    throttle // for the failures of key functions

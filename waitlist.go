@@ -1,0 +1,211 @@
+package eventbus
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/eventbus/eventbus/internal/linked"
+)
+
+// A waitList admits the publishers that wait for room, in the order that they arrived, as far as their
+// queues allow. Those that need the same queues stand in one line (line.go), so a freed slot costs time in
+// proportion to the lines and not to the waiters. The bus's mutex guards it.
+type waitList struct {
+	bus     *Bus
+	clock   uint64 // ticks at each arrival, each move of a queue and each lapse of a hold
+	pending []*queue
+	needs   []*queue // scratch space
+	empty   signal   // the last waiter has gone
+
+	// Each waiter is in one of these, in the order of arrival. See stalled.go.
+	recent, stalled linked.List[waiter]
+	timer           *time.Timer
+}
+
+// A waiter is a publish that waits for room.
+type waiter struct {
+	publication
+	typed interface {
+		admitLocked()
+		// appendNeedsLocked appends the queues that must have room, in the order of subscription.
+		appendNeedsLocked([]*queue) []*queue
+	}
+
+	arrival        uint64
+	since          time.Duration
+	line           *line
+	list           *linked.List[waiter] // recent or stalled
+	inLine, inList linked.Link[waiter]
+	edge           *waitEdge // nil unless the publisher is a handler
+
+	wake     chan struct{} // gets a token when it has finished
+	finished bool
+	err      error // nil if it was admitted
+}
+
+func (wl *waitList) tick() uint64 {
+	wl.clock++
+	return wl.clock
+}
+
+func (wl *waitList) len() int { return wl.recent.Len() + wl.stalled.Len() }
+
+func (wl *waitList) all() []*waiter {
+	return slices.AppendSeq(slices.Collect(wl.stalled.All()), wl.recent.All())
+}
+
+// join puts a publish in line, unless it would wait for itself.
+func (wl *waitList) join(w *waiter) {
+	w.arrival, w.wake = wl.tick(), make(chan struct{}, 1)
+	wl.watch(w)
+	wl.review(w)
+	if w.caller != nobody && !w.finished {
+		wl.addEdge(w)
+	}
+	wl.serve()
+}
+
+// addEdge enters a handler's wait in the wait graph. Only a queue that is really full can be part of a
+// deadlock. Where room that is merely held for another would close a cycle, the handler takes it.
+func (wl *waitList) addEdge(w *waiter) {
+	graph := &wl.bus.waits
+	edge := wl.bus.newWaitEdge(w.innermost, func() []node { return nodesOf(w.line.lacking(w.arrival)) })
+	edge.publishing = true
+	edge.refuse = func() {
+		full := names(w.line.full())
+		wl.finish(w, fmt.Errorf("%w: a full queue among %q waits for the handler that is publishing", ErrWouldDeadlock, full))
+	}
+	if len(w.line.full()) == 0 && graph.closesCycle(edge) {
+		wl.admit(w)
+		return
+	}
+	edge.awaited = func() []node { return nodesOf(w.line.full()) }
+	if graph.add(edge) {
+		w.edge = edge
+	} else {
+		edge.refuse()
+	}
+}
+
+// giveUp ends the wait of a publisher whose context has ended. It still takes room that is held for another.
+func (wl *waitList) giveUp(w *waiter, cause error) {
+	if !w.finished {
+		wl.review(w)
+	}
+	if w.finished {
+		return
+	}
+	if full := w.line.full(); len(full) > 0 {
+		wl.finish(w, fmt.Errorf("waiting for room in %q: %w", full[0].sub.name, cause))
+	} else {
+		wl.admit(w)
+	}
+	wl.serve()
+}
+
+// refuseAll ends the waits that the bus's lifecycle no longer allows.
+func (wl *waitList) refuseAll() {
+	for _, w := range wl.all() {
+		if err := wl.bus.lifecycle.admits(w.caller); err != nil {
+			wl.finish(w, err)
+		}
+	}
+	wl.serve()
+}
+
+// recheck has the next call of serve look at the lines of q.
+func (wl *waitList) recheck(q *queue) {
+	if q.hasWaiters() && !q.waiting.pending {
+		q.waiting.pending = true
+		wl.pending = append(wl.pending, q)
+	}
+}
+
+// serve admits every waiter whose turn has come. It must not be called in the middle of an admission.
+func (wl *waitList) serve() {
+	for i := 0; i < len(wl.pending); i++ {
+		q := wl.pending[i]
+		for j := 0; j < len(q.waiting.lines); {
+			l := q.waiting.lines[j]
+			if q.lacksRoomLocked(l.first().arrival) {
+				break
+			}
+			if !wl.advance(l) {
+				j++
+			}
+		}
+		q.waiting.pending = false
+		wl.bus.waits.breakCycles(q)
+	}
+	wl.pending = emptied(wl.pending)
+}
+
+// advance admits the first waiter of l if it can, and reports whether that one has left the line.
+func (wl *waitList) advance(l *line) bool {
+	w := l.first()
+	if q := l.blocker; q != nil && (l.held > 0 || !l.moved(q)) && q.lacksRoomLocked(w.arrival) {
+		return false
+	}
+	if wl.review(w); w.line != l {
+		return true
+	}
+	if l.findBlocker(); l.blocker == nil {
+		wl.admit(w)
+		return true
+	}
+	if l.held == 0 && l.moved(l.blocker) {
+		wl.hold(l, 1)
+	}
+	return false
+}
+
+// review puts w in the line for the queues that it needs now. They change as subscriptions come and go.
+func (wl *waitList) review(w *waiter) {
+	wl.needs = w.typed.appendNeedsLocked(wl.needs)
+	switch {
+	case len(wl.needs) == 0:
+		wl.admit(w)
+	case w.line == nil:
+		wl.enter(w, lineFor(wl.needs))
+	case !slices.Equal(wl.needs, w.line.queues):
+		wl.recheckLine(w.line)
+		wl.leave(w)
+		wl.enter(w, lineFor(wl.needs))
+		wl.recheckLine(w.line)
+	}
+	wl.needs = emptied(wl.needs)
+}
+
+func (wl *waitList) admit(w *waiter) {
+	w.typed.admitLocked()
+	if w.startWorker {
+		w.startWorker = false
+		go wl.bus.scheduler.worker()
+	}
+	wl.finish(w, nil)
+}
+
+// finish takes w off the list and wakes its publisher, who owns it from then on.
+func (wl *waitList) finish(w *waiter, err error) {
+	if l := w.line; l != nil {
+		wl.leave(w)
+		wl.recheckLine(l)
+	}
+	if w.edge != nil {
+		wl.bus.waits.remove(w.edge)
+	}
+	if wl.unwatch(w); wl.len() == 0 {
+		wl.empty.fire()
+	}
+	w.finished, w.err = true, err
+	putToken(w.wake)
+}
+
+func names(queues []*queue) []string {
+	names := make([]string, len(queues))
+	for i, q := range queues {
+		names[i] = q.sub.name
+	}
+	return names
+}
