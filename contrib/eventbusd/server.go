@@ -15,6 +15,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/eventbus/eventbus"
 	"github.com/eventbus/eventbus/contrib/gateway"
 	"github.com/eventbus/eventbus/contrib/inspect"
@@ -72,7 +74,7 @@ func run(c *config) (err error) {
 	mux.Handle("/metrics", gw.Guard("metrics", metrics.handler()))
 	server.Handler = mux
 
-	return errors.Join(serve(server, listener), drain(server, gw))
+	return serve(server, listener, gw)
 }
 
 func newServer(c *config) (*http.Server, error) {
@@ -111,8 +113,8 @@ func newGateway(c *config, bus *eventbus.Bus, engine *stream.Engine) (*gateway.G
 	return gateway.New(gateway.RequireToken(c.token), append(opts, gateway.AllowHosts("*"))...)
 }
 
-// serve returns at the first signal, which leaves the second to end the process.
-func serve(server *http.Server, listener net.Listener) error {
+// serve accepts requests until that fails or a signal comes, and then drains.
+func serve(server *http.Server, listener net.Listener, gw *gateway.Gateway) error {
 	signalled, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
@@ -120,16 +122,19 @@ func serve(server *http.Server, listener net.Listener) error {
 	if server.TLSConfig != nil {
 		scheme, accept = "https", func(l net.Listener) error { return server.ServeTLS(l, "", "") }
 	}
-	failed := make(chan error, 1)
-	go func() { failed <- accept(listener) }()
+	accepting, ctx := errgroup.WithContext(signalled)
+	accepting.Go(func() error {
+		if err := accept(listener); !errors.Is(err, http.ErrServerClosed) {
+			return err
+		}
+		return nil
+	})
 	slog.Info("serving", "url", fmt.Sprintf("%s://%s", scheme, listener.Addr()))
 
-	select {
-	case err := <-failed:
-		return err
-	case <-signalled.Done():
-		return nil
-	}
+	<-ctx.Done()
+	stop() // a second signal ends the process
+	drainErr := drain(server, gw)
+	return errors.Join(accepting.Wait(), drainErr)
 }
 
 // drain ends event streams and polls, and lets other requests finish.
