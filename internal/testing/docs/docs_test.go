@@ -28,8 +28,9 @@ func files(t *testing.T, ending string) map[string]string {
 		t.Skip("the manual covers every module, and this is a copy of one")
 	}
 	found := map[string]string{}
-	require.NoError(t, fs.WalkDir(repo, ".", func(name string, _ fs.DirEntry, err error) error {
-		if name == ".git" || name == "dist" || name == "bin" {
+	require.NoError(t, fs.WalkDir(repo, ".", func(name string, entry fs.DirEntry, err error) error {
+		// In a git worktree .git is a file, and SkipDir for a file would skip the rest of the repository.
+		if err == nil && entry.IsDir() && (name == ".git" || name == "dist" || name == "bin") {
 			return fs.SkipDir
 		}
 		if err != nil || !strings.HasSuffix(name, ending) {
