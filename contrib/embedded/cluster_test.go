@@ -280,25 +280,6 @@ func BenchmarkFailover(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 }
 
-func TestWithoutAQuorumAnAppendFailsAtItsDeadline(t *testing.T) {
-	t.Parallel()
-	cluster := proctest.StartCluster(t)
-	s := openStream(t, newEngine(t, dial(t, cluster.URL())), "s", stream.Config[int]{})
-	must(s.Append(patient(t), 0))(t)
-
-	cluster.Nodes[0].Kill()
-	cluster.Nodes[1].Kill()
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
-	defer cancel()
-	_, err := s.AppendMessages(ctx, identified(numbered(1, 4))...)
-	require.ErrorIs(t, err, context.DeadlineExceeded)
-	require.Error(t, ctx.Err(), "it gave up early")
-
-	cluster.Restart(0)
-	must(s.AppendMessages(patient(t), identified(numbered(1, 4))...))(t)
-	assert.Equal(t, []int{0, 1, 2, 3}, values(readAll(t, s)), "a repeat with the same IDs settles it")
-}
-
 func TestMovingToAClusterKeepsEventsAndGroups(t *testing.T) {
 	t.Parallel()
 	ctx, dir, cluster := patient(t), t.TempDir(), proctest.StartCluster(t)
@@ -320,11 +301,10 @@ func TestMovingToAClusterKeepsEventsAndGroups(t *testing.T) {
 			require.NoError(t, restored.Close())
 		}
 	})
+	t.Run("and new partitions spread over the nodes", func(t *testing.T) { testPartitionsSpread(t, conn) })
 }
 
-func TestPartitionsSpreadOverTheNodes(t *testing.T) {
-	t.Parallel()
-	conn := dial(t, proctest.StartCluster(t).URL())
+func testPartitionsSpread(t *testing.T, conn *nats.Conn) {
 	openStream(t, newEngine(t, conn), "s", stream.Config[int]{Partitions: 12})
 	leaders := map[string]bool{}
 	for p := range 12 {

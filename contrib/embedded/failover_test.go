@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/eventbus/eventbus/contrib/natsengine"
 	"github.com/eventbus/eventbus/internal/testing/proctest"
 	"github.com/eventbus/eventbus/stream"
 )
@@ -53,11 +54,15 @@ func startFailover(t *testing.T) *failover {
 	return f
 }
 
-// open connects to a node with the default options, but for the order of the nodes.
-func (f *failover) open(node int, opts ...nats.Option) *stream.Stream[int] {
+// connect connects to a node with the default options, but for the order of the nodes.
+func (f *failover) connect(node int, opts ...nats.Option) *nats.Conn {
 	conn := must(nats.Connect(f.cluster.URLFrom(node), append(opts, nats.DontRandomize())...))(f.t)
 	f.t.Cleanup(conn.Close)
-	return openStream(f.t, newEngine(f.t, conn), "s", stream.Config[int]{})
+	return conn
+}
+
+func (f *failover) open(node int, opts ...nats.Option) *stream.Stream[int] {
+	return openStream(f.t, newEngine(f.t, f.connect(node, opts...)), "s", stream.Config[int]{})
 }
 
 // moveLeaders makes a node the leader of every JetStream stream.
@@ -105,15 +110,27 @@ func (f *failover) resume(fault time.Time) {
 	assert.Equal(f.t, slices.Compact(slices.Clone(stored)), stored, "nothing is stored twice")
 }
 
-func TestSoakClientsLeaveASilentNode(t *testing.T) {
+// These mostly wait for elections, so they run together in the place of one parallel test.
+func TestSoakNodesFail(t *testing.T) {
 	t.Parallel()
+	var running sync.WaitGroup
+	defer running.Wait()
+	for name, test := range map[string]func(*testing.T){
+		"clients leave a silent node":                          testSilentNode,
+		"clients leave an isolated node and do not believe it": testIsolatedNode,
+		"without a quorum an append fails at its deadline":     testNoQuorum,
+	} {
+		running.Go(func() { t.Run(name, test) })
+	}
+}
+
+func testSilentNode(t *testing.T) {
 	f := startFailover(t)
 	f.cluster.Nodes[doomed].Freeze()
 	f.resume(time.Now())
 }
 
-func TestSoakClientsLeaveAnIsolatedNodeAndDoNotBelieveIt(t *testing.T) {
-	t.Parallel()
+func testIsolatedNode(t *testing.T) {
 	f := startFailover(t)
 	majority, stranded := f.open(doomed+1), f.open(doomed, nats.NoReconnect())
 	f.cluster.Isolate(doomed)
@@ -125,6 +142,12 @@ func TestSoakClientsLeaveAnIsolatedNodeAndDoNotBelieveIt(t *testing.T) {
 	defer cancel()
 	var asking sync.WaitGroup
 	defer asking.Wait()
+	newcomer := f.connect(doomed)
+	asking.Go(func() {
+		if e, err := natsengine.New(newcomer); assert.NoError(t, err, "starting on the isolated node") {
+			assert.NoError(t, e.Close())
+		}
+	})
 	asking.Go(func() {
 		ends, err := stranded.Positions(ctx, stream.Newest())
 		assert.ErrorIs(t, err, context.DeadlineExceeded, "it gave %v for the end, which is %v", ends, next)
@@ -136,7 +159,22 @@ func TestSoakClientsLeaveAnIsolatedNodeAndDoNotBelieveIt(t *testing.T) {
 		assert.ErrorIs(t, last, context.DeadlineExceeded, "a read ended at the old leader's end")
 	})
 	f.resume(fault)
+}
 
-	ends := must(f.open(doomed).Positions(patient(t), stream.Newest()))(t)
-	require.Equal(t, []stream.Position{{Offset: 3}}, ends, "as an engine that starts on the isolated node sees them")
+func testNoQuorum(t *testing.T) {
+	cluster := proctest.StartCluster(t)
+	s := openStream(t, newEngine(t, dial(t, cluster.URL())), "s", stream.Config[int]{})
+	must(s.Append(patient(t), 0))(t)
+
+	cluster.Nodes[0].Kill()
+	cluster.Nodes[1].Kill()
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+	defer cancel()
+	_, err := s.AppendMessages(ctx, identified(numbered(1, 4))...)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	require.Error(t, ctx.Err(), "it gave up early")
+
+	cluster.Restart(0)
+	must(s.AppendMessages(patient(t), identified(numbered(1, 4))...))(t)
+	assert.Equal(t, []int{0, 1, 2, 3}, values(readAll(t, s)), "a repeat with the same IDs settles it")
 }

@@ -97,7 +97,8 @@ func parseStart(from, epoch string, ends []stream.Position) (_ stream.Start, sta
 
 // staleIn reports whether a gateway gave out the cursor for other events than
 // the stream holds: those of an earlier stream of its name, or those that a
-// restore or a power cut took, whose offsets will be given out again.
+// restore or a power cut took, whose offsets will be given out again. The ends
+// can be trusted: a cluster gives them only from a leader that has a quorum.
 func (c cursor) staleIn(epoch string, ends []stream.Position) bool {
 	_, beyond := c.beyond(ends)
 	return c.epoch != "" && (c.epoch != epoch || beyond)
