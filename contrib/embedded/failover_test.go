@@ -126,8 +126,21 @@ func TestSoakNodesFail(t *testing.T) {
 
 func testSilentNode(t *testing.T) {
 	f := startFailover(t)
+	// These are more than a socket holds, and a write that blocks locks the connection.
+	const partitions = 8
+	bulk := backlog{partitions: partitions}.open(t, newEngine(t, f.connect(doomed)), "bulk")
 	f.cluster.Nodes[doomed].Freeze()
-	f.resume(time.Now())
+	fault, ctx := time.Now(), patient(t)
+	var appending sync.WaitGroup
+	defer appending.Wait()
+	for range partitions {
+		appending.Go(func() {
+			_, err := bulk.Append(ctx, make([]byte, 900<<10))
+			assert.NoError(t, err)
+			t.Logf("a large append took %v", time.Since(fault).Round(time.Millisecond))
+		})
+	}
+	f.resume(fault)
 }
 
 func testIsolatedNode(t *testing.T) {

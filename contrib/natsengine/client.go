@@ -29,11 +29,12 @@ type client struct {
 	api *semaphore.Weighted
 
 	budget    *budget
+	window    *sendWindow
 	sawQuorum atomic.Bool // since the watchdog last looked
 }
 
 func newClient(conn *nats.Conn, apiPrefix string, fault func() error) *client {
-	return &client{conn: conn, apiPrefix: apiPrefix, fault: fault, api: semaphore.NewWeighted(128), budget: newBudget()}
+	return &client{conn: conn, apiPrefix: apiPrefix, fault: fault, api: semaphore.NewWeighted(128), budget: newBudget(), window: newSendWindow(conn)}
 }
 
 // exchange makes one request and decodes the answer, unless that is nil.

@@ -51,6 +51,7 @@ func (e transientError) Error() string { return string(e) }
 const (
 	errDisconnected transientError = "not connected to a NATS server"
 	errNoAnswer     transientError = "no answer from JetStream" // the only one that leaves a write in doubt
+	errCongested    transientError = "the NATS server has yet to read what was sent earlier"
 	errNoLeader     transientError = "the JetStream stream has no leader"
 	errNoQuorum     transientError = "the JetStream stream's leader has lost touch with its replicas"
 	errCatchingUp   transientError = "a replica is catching up"

@@ -56,6 +56,9 @@ func (t *table) put(ctx context.Context, key string, expected uint64, data []byt
 		m.Header.Set(headerTTL, tombstoneTTL)
 	}
 	err = t.doWrite(ctx, func(ctx context.Context) error {
+		if err := t.window.admit(ctx, len(data)+framing); err != nil {
+			return err
+		}
 		ack, err := t.publish(ctx, m)
 		revision = ack.Sequence
 		return err

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	maxBatch      = 1000 // the server's default limit on an atomic batch
-	maxBatchBytes = 2 << 20
+	maxBatch      = 1000            // the server's default limit on an atomic batch
+	maxBatchBytes = windowBytes / 2 // before its last event
 
 	// stagingCost is roughly what a stream with one replica spends on any
 	// atomic batch, which it first writes to files of its own.
@@ -104,10 +104,11 @@ func refusedAsBatch(err error) bool {
 	return full(err) || errors.Is(err, driver.ErrTooLarge)
 }
 
-// full tells a log at its MaxEvents from the other failures that share its code.
+// full tells a log at its limit of events or bytes from the other failures that share its code.
 func full(err error) bool {
 	refusal, ok := errors.AsType[*jetstream.APIError](err)
-	return ok && refusal.ErrorCode == codeStoreFailed && strings.Contains(refusal.Description, "maximum messages exceeded")
+	return ok && refusal.ErrorCode == codeStoreFailed &&
+		(strings.Contains(refusal.Description, "maximum messages exceeded") || strings.Contains(refusal.Description, "maximum bytes exceeded"))
 }
 
 func (w *writer) try(ctx context.Context, events []event, unanswered *time.Time) (receipt, error) {
@@ -202,6 +203,13 @@ func (w *writer) trace(ctx context.Context, count int, sent time.Time) (receipt,
 
 // send publishes one event, or several as an atomic batch, which only the last answers for.
 func (w *writer) send(ctx context.Context, events []event) (jetstream.PubAck, error) {
+	size := 0
+	for i := range events {
+		size += events[i].size() + framing
+	}
+	if err := w.log.window.admit(ctx, size); err != nil {
+		return jetstream.PubAck{}, err
+	}
 	m := nats.NewMsg(w.log.subject(w.token))
 	m.Header.Set(headerExpected, strconv.FormatUint(w.expected, 10))
 	if len(events) == 1 {
