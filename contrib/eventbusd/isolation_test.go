@@ -21,7 +21,7 @@ func TestAValidCursorIsNotResetByALeaderThatIsCutOff(t *testing.T) {
 	t.Parallel()
 	const isolated, events = 0, "/v1/streams/s/events"
 	cluster := proctest.StartProxiedCluster(t)
-	stranded, majority := serve(t, "-nats", cluster.NodeURL(isolated)), serve(t, "-nats", cluster.NodeURL(isolated+1))
+	stranded, majority := serve(t, "-nats", cluster.NodeURL(isolated)), serve(t, "-nats", cluster.NodeURL(isolated+1)+","+cluster.NodeURL(isolated+2))
 	stranded.expect(http.StatusCreated, "PUT /v1/streams/s", `{"partitions":1}`)
 	stranded.expect(http.StatusOK, "POST "+events, "0")
 	leadEveryStream(t, cluster, isolated)
@@ -37,13 +37,13 @@ func TestAValidCursorIsNotResetByALeaderThatIsCutOff(t *testing.T) {
 	require.NoError(t, err)
 	f.Close()
 
-	var resumed *feed
-	eventually(t, "the subscription stands", func() bool {
-		if resumed, _, err = stranded.open(ctx, events, "Last-Event-ID: "+cursor); err != nil {
-			require.ErrorContains(t, err, "unavailable", "the client may only be told to come back")
-		}
-		return err == nil
-	})
+	// This instance was given no other node to turn to, so all that it can do is wait.
+	brief, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	_, _, err = stranded.open(brief, events, "Last-Event-ID: "+cursor)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+
+	resumed := majority.subscribe(events, "Last-Event-ID: "+cursor)
 	defer resumed.Close()
 	majority.expect(http.StatusOK, "POST "+events, "2")
 	first := must(resumed.next())(t)

@@ -14,7 +14,8 @@
 //
 // If the connection's node shows no sign of a quorum for about six seconds, and
 // the connection knows other nodes, the engine makes it reconnect. Its other
-// users see an ordinary reconnect.
+// users see an ordinary reconnect. Name every node to nats.Connect: a client
+// forgets the ones that it only discovered when its own node loses them.
 //
 // An acknowledged event is on a majority of its replicas. Whether it has
 // reached their disks is the operator's choice: see docs/durability.md.
