@@ -29,6 +29,9 @@ type partitionClaim struct {
 	busy     atomic.Bool               // a batch is being worked through
 	putOffAt atomic.Pointer[time.Time] // when a commit was first put off, if one is
 
+	// next, when it is further on, stands in for at.Next. It spares a handler the mutex.
+	next atomic.Uint64
+
 	mu        sync.Mutex
 	at        cursor // what the next save writes
 	read      cursor // stands after all that has been read from the log
@@ -153,18 +156,20 @@ func (l *partitionClaim) cursor() cursor {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	at := l.at
+	at.Next = max(at.Next, l.next.Load())
 	at.Blocked = at.Blocked || l.blocked > 0
 	return at
 }
 
 // readCursor returns the Next and Lost that the claim will have once all that it has read is settled.
 func (l *partitionClaim) readCursor() cursor {
+	at := l.cursor()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.read.Next > l.at.Next {
+	if l.read.Next > at.Next {
 		return l.read
 	}
-	return l.at
+	return at
 }
 
 // reader returns a reader at the claim's place.

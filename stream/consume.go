@@ -36,7 +36,7 @@ func (g *Group[T]) Consume(ctx context.Context, h eventbus.Handler[Record[T]], o
 	case h == nil:
 		return invalid("nil handler")
 	}
-	work := func(l *partitionClaim) error { return g.deliver(l, &consumer[T]{g, h, l}) }
+	work := func(l *partitionClaim) error { return g.deliver(l, &consumer[T]{group: g, handler: h, claim: l}) }
 
 	for ctx.Err() == nil {
 		var s *session
@@ -64,18 +64,30 @@ type consumer[T any] struct {
 	group   *Group[T]
 	handler eventbus.Handler[Record[T]]
 	claim   *partitionClaim
+
+	// plain means that the claim's cursor holds nothing that passing a record would clear.
+	plain bool
+	lost  uint64 // as in that cursor
 }
 
 func (*consumer[T]) tolerance() uint8   { return 1 }
 func (*consumer[T]) awaitDemand() error { return nil }
-func (c *consumer[T]) place(at *cursor) { c.claim.set(at) }
+
+func (c *consumer[T]) place(at *cursor) {
+	c.claim.set(at)
+	c.plain, c.lost = *at == cursor{Epoch: at.Epoch, Next: at.Next, Lost: at.Lost, Held: true}, at.Lost
+}
 
 func (c *consumer[T]) receive(r *Record[T], _ *driver.Entry, _ *cursor) error {
 	return c.group.handle(c.claim.session.life, c.handler, r)
 }
 
 func (c *consumer[T]) passed(at *cursor) error {
-	c.claim.set(at)
+	if c.plain && at.Lost == c.lost {
+		c.claim.next.Store(at.Next)
+	} else {
+		c.place(at)
+	}
 	return nil
 }
 

@@ -13,7 +13,8 @@ import (
 
 // Forever, as [GroupConfig.Attempts], tries a record until it succeeds or fails
 // with a [Permanent] error. Its partition waits meanwhile, so the group outlasts
-// an outage of any length, in order and with no dead letters.
+// an outage of any length, in order and with no dead letters. A record that
+// kills its member is tried for ever too.
 const Forever = math.MaxInt32
 
 // RetryAfter marks err as a failure that is not the event's fault, such as a rate

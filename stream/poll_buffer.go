@@ -139,6 +139,10 @@ func (b *pollBuffer[T]) awaitDemand() error {
 }
 
 func (b *pollBuffer[T]) receive(r *Record[T], e *driver.Entry, at *cursor) error {
+	if b.received == nil && !at.Trying {
+		// Room for the rest of the batch, within reason if it has gaps.
+		b.received = make([]pending[T], 0, min(b.claim.readCursor().Next-at.Next, 1024))
+	}
 	b.received = append(b.received, pending[T]{record: *r, entry: *e, at: *at})
 	b.ahead.add(e)
 	return nil
@@ -169,9 +173,12 @@ func (b *pollBuffer[T]) place(at *cursor) {
 		default:
 		}
 	}
-	b.queue, b.head = append(b.queue, b.received...), *at
-	clear(b.received)
-	b.received = b.received[:0]
+	if len(b.queue) == 0 {
+		b.queue = b.received
+	} else {
+		b.queue = append(b.queue, b.received...)
+	}
+	b.received, b.head = nil, *at
 	b.ahead.releaseIfSmall()
 	if b.failure == nil {
 		b.dropLocked(0)
