@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"regexp"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -24,7 +26,7 @@ import (
 
 func TestEveryCopyOfABusyStreamIsWhole(t *testing.T) {
 	t.Parallel()
-	copyUnderLoad(t, 10)
+	copyUnderLoad(t, 5)
 }
 
 func TestSoakEveryCopyOfABusyStreamIsWhole(t *testing.T) {
@@ -99,7 +101,7 @@ func copyUnderLoad(t *testing.T, copies int) {
 		for p, at := range copied.Groups[0].Positions {
 			require.GreaterOrEqual(t, at.Offset, before.Groups[0].Positions[p].Offset, "copy %d lacks a commit", n)
 			require.GreaterOrEqual(t, copied.Bounds[p].Next, max(at.Offset, before.Bounds[p].Next), "copy %d lacks events", n)
-			// Stats show a position that trimming has overtaken at the log's start, and count the rest as lost.
+			// A position that trimming has overtaken shows at the log's start, with the difference as lost.
 			for offset := uint64(0); offset < at.Offset-at.Lost; offset += failEvery {
 				require.True(t, letters[stream.Position{Partition: p, Offset: offset}], "copy %d lacks a dead letter", n)
 			}
@@ -109,22 +111,71 @@ func copyUnderLoad(t *testing.T, copies int) {
 	t.Logf("partition 0 committed %d events meanwhile", committed)
 }
 
-func TestACopyLacksWhatWasDeleted(t *testing.T) {
-	t.Parallel()
-	ctx, from, to := patient(t), dial(t, startServer(t).ClientURL()), dial(t, startServer(t).ClientURL())
-	s := openStream(t, newEngine(t, from), "s", stream.Config[int]{})
-	openGroup(t, s, "kept")
-	require.NoError(t, openGroup(t, s, "deleted").Delete(ctx))
-	table := must(plainClient(t, from).Stream(ctx, strings.TrimSuffix(partitionStream(t, from, "s", 0).CachedInfo().Config.Name, "0")+"table"))(t)
-	eventually(t, "the table's last write, a tombstone, has expired", func() bool {
+// deleteAndAwaitExpiry deletes a group of stream "s", and waits until its tombstones have expired.
+func deleteAndAwaitExpiry(t *testing.T, conn *nats.Conn, g *stream.Group[[]byte]) jetstream.Stream {
+	ctx := patient(t)
+	require.NoError(t, g.Delete(ctx))
+	table := must(plainClient(t, conn).Stream(ctx, fmt.Sprintf("eventbus_%s_table", catalogRecord(t, conn, "s")["id"])))(t)
+	eventually(t, "the last tombstone has expired", func() bool {
 		_, err := table.GetMsg(ctx, table.CachedInfo().State.LastSeq)
 		return err != nil
 	})
+	return table
+}
 
-	require.NoError(t, natsengine.Copy(ctx, from, to))
+// A heldConn holds up the writes that contain its text, until released is done.
+type heldConn struct {
+	net.Conn
+	text     string
+	reached  func()
+	released context.Context
+}
+
+func (c *heldConn) Write(p []byte) (int, error) {
+	if bytes.Contains(p, []byte(c.text)) {
+		c.reached()
+		<-c.released.Done()
+	}
+	return c.Conn.Write(p)
+}
+
+func TestACopyHasTheChangesMadeWhileItsTargetWasSlow(t *testing.T) {
+	t.Parallel()
+	const letters = 16 // of 512 KiB: more than a copy holds and reads ahead
+	ctx, from, spare := patient(t), dial(t, startServer(t).ClientURL()), startServer(t)
+	s := openStream(t, newEngine(t, from), "s", stream.Config[[]byte]{Codec: rawCodec{}, MaxEvents: 1, OnFull: stream.DropOldest})
+	deleted, kept := openGroup(t, s, "deleted"), openGroup(t, s, "kept")
+	m := must(kept.Join(ctx))(t)
+	for range letters {
+		appendNoise(t, s, 1)
+		require.NoError(t, m.Fail(ctx, must(m.Poll(ctx, 1))(t)[0].Position, stream.Permanent(assert.AnError)))
+	}
+	require.NoError(t, m.Leave(ctx))
+
+	held, reached := context.WithCancel(ctx)
+	defer reached()
+	released, release := context.WithCancel(ctx)
+	defer release()
+	to := dial(t, "", nats.InProcessServer(inProcess(func() (net.Conn, error) {
+		c, err := spare.InProcessConn()
+		return &heldConn{c, ".table.state.", reached, released}, err
+	})))
+	copied := make(chan error, 1)
+	go func() { copied <- natsengine.Copy(ctx, from, to) }()
+	<-held.Done()
+	must(kept.Discard(ctx, stream.Position{Offset: 0}))(t)
+	appendNoise(t, s, 1)
+	take(t, kept, 1)
+	table := deleteAndAwaitExpiry(t, from, deleted)
+	release()
+
+	require.NoError(t, <-copied)
 	groups := must(newEngine(t, to).Stats(ctx, "s"))(t).Groups
 	require.Len(t, groups, 1)
 	assert.Equal(t, "kept", groups[0].Name)
+	assert.Equal(t, letters-1, groups[0].DeadLetters)
+	assert.EqualValues(t, letters+1, groups[0].Positions[0].Offset)
+	assert.Zero(t, groups[0].Lost)
 	eventually(t, "the copy's consumer is gone", func() bool { return must(table.Info(ctx))(t).State.Consumers == 0 })
 }
 

@@ -74,6 +74,7 @@ func TestAnAccountMayRequireMaxBytes(t *testing.T) {
 	ctx, conn, limit := patient(t), dialAccountThatRequiresMaxBytes(t), natsengine.WithMaxBytes(2<<20)
 	assert.ErrorContains(t, refusalOf(conn), "WithMaxBytes")
 	assert.ErrorContains(t, refusalOf(conn, natsengine.WithMaxBytes(1<<30)), "lower WithMaxBytes")
+	assert.NoError(t, refusalOf(conn, natsengine.WithPrefix("large"), natsengine.WithMaxBytes(24<<20)), "one replica fits, and three would not")
 	checkWorks(t, newEngine(t, conn, limit), conn)
 	_, err := stream.Open(ctx, newEngine(t, conn), "new", stream.Config[int]{})
 	assert.ErrorContains(t, err, "WithMaxBytes")
@@ -129,6 +130,20 @@ func TestADeadLetterAtMaxBytesWaitsAndPushesNothingOut(t *testing.T) {
 
 	must(g.Discard(ctx, stream.Position{Offset: 1}))(t)
 	eventually(t, "the letter has taken the room", func() bool { return slices.Equal(letters(), []uint64{0, 2, 3}) })
+}
+
+func TestAPartitionAtMaxBytesLetsGoOfHandledEventsOnly(t *testing.T) {
+	t.Parallel()
+	e := newEngine(t, dialAccountThatRequiresMaxBytes(t), natsengine.WithMaxBytes(2<<20))
+	s := openStream(t, e, "s", stream.Config[[]byte]{Codec: rawCodec{}})
+	g := openGroup(t, s, "g")
+	acked, err := appendUntilRefused(patient(t), s, 30)
+	require.ErrorIs(t, err, stream.ErrFull)
+	assert.Len(t, readAll(t, s), acked)
+
+	take(t, g, acked)
+	appendNoise(t, s, 3)
+	assert.Zero(t, take(t, g, 3)[0].Lost)
 }
 
 func asHub(domain string) func(*server.Options) {

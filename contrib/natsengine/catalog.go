@@ -12,8 +12,6 @@ import (
 	"github.com/eventbus/eventbus/internal/driver"
 )
 
-const clusterReplicas = 3 // by default
-
 // checkCatalog refuses a catalog that is not ours to read, and returns its
 // replicas. It notes the version of the server that holds the catalog, which
 // behind a leaf node is not the connected one.
@@ -30,24 +28,15 @@ func (s *store) checkCatalog(ctx context.Context) (replicas int, err error) {
 	return i.Config.Replicas, checkFormat(format)
 }
 
-// ensureCatalog creates the catalog, and settles the default number of
-// replicas by asking for a cluster's. The connection does not show whether
-// JetStream is clustered: a leaf node has a cluster's name without being one,
-// or none although its hub is one.
+// ensureCatalog creates the catalog, and so finds out whether the servers can hold the engine's streams.
 func (s *store) ensureCatalog(ctx context.Context) error {
-	chosen := s.replicas != 0
-	s.replicas = cmp.Or(s.replicas, clusterReplicas)
 	var tooFew grace
 	return s.retry(ctx, s.api, func(ctx context.Context) error {
-		err := s.placeCatalog(ctx)
-		if code(err) == codeNotClustered && !chosen {
-			s.replicas = 1
-			err = s.placeCatalog(ctx)
-		}
-		if err = s.explainRefusal(err); code(err) != codeNoPeers || !transient(err) {
+		err := s.explainRefusal(s.placeCatalog(ctx))
+		if code(err) != codeNoPeers {
 			return err
 		}
-		lack := fmt.Sprintf("the cluster has no %d nodes to hold a replica each: start them, or ask for fewer with WithReplicas (%v)", s.replicas, err)
+		lack := fmt.Sprintf("the cluster has too few nodes for %d replicas: start more, or ask for fewer with WithReplicas (%v)", s.replicas, err)
 		// A node that the caller has named exists, and may yet start.
 		if named := len(s.conn.Servers()) - len(s.conn.DiscoveredServers()); named >= s.replicas || !tooFew.over() {
 			return transientError(lack)

@@ -1,6 +1,7 @@
 package natsengine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,12 +16,17 @@ import (
 
 // openStore returns a store on conn, and creates its catalog if there is none.
 func openStore(ctx context.Context, conn *nats.Conn, config natsconfig.Config) (*store, error) {
-	return connect(ctx, conn, config, (*store).ensureCatalog)
+	return connect(ctx, conn, config, func(s *store) error {
+		if err := s.chooseReplicas(ctx); err != nil {
+			return err
+		}
+		return s.ensureCatalog(ctx)
+	})
 }
 
 // openExistingStore returns a store to read from. It writes nothing.
 func openExistingStore(ctx context.Context, conn *nats.Conn, config natsconfig.Config) (*store, error) {
-	return connect(ctx, conn, config, func(s *store, ctx context.Context) error {
+	return connect(ctx, conn, config, func(s *store) error {
 		return s.catalog.do(ctx, func(ctx context.Context) error {
 			_, err := s.checkCatalog(ctx)
 			return err
@@ -28,7 +34,7 @@ func openExistingStore(ctx context.Context, conn *nats.Conn, config natsconfig.C
 	})
 }
 
-func connect(ctx context.Context, conn *nats.Conn, config natsconfig.Config, openCatalog func(*store, context.Context) error) (*store, error) {
+func connect(ctx context.Context, conn *nats.Conn, config natsconfig.Config, openCatalog func(*store) error) (*store, error) {
 	if conn == nil {
 		return nil, fmt.Errorf("%w: the connection is nil", stream.ErrInvalid)
 	}
@@ -40,7 +46,7 @@ func connect(ctx context.Context, conn *nats.Conn, config natsconfig.Config, ope
 	defer s.watchNode(s.root.catalog())()
 	err := s.awaitJetStream(ctx, config.Domain)
 	if err == nil {
-		err = openCatalog(s, ctx)
+		err = openCatalog(s)
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -73,6 +79,44 @@ func (s *store) awaitJetStream(ctx context.Context, domain string) error {
 		return errors.New("JetStream is not enabled: start nats-server with -js, and enable it for this account; " +
 			"or, on a leaf node, name the hub's domain with WithDomain")
 	})
+}
+
+// chooseReplicas sets the default number of replicas, or checks the caller's.
+func (s *store) chooseReplicas(ctx context.Context) error {
+	if s.replicas == 1 {
+		return nil
+	}
+	clustered, err := s.isClustered(ctx)
+	switch {
+	case err != nil:
+		return err
+	case clustered:
+		s.replicas = cmp.Or(s.replicas, 3)
+	case s.replicas > 1:
+		return fmt.Errorf("%w: %d replicas need a cluster, and this server is alone: leave out WithReplicas", stream.ErrInvalid, s.replicas)
+	default:
+		s.replicas = 1
+	}
+	return nil
+}
+
+// isClustered asks for a replicated consumer of a stream that does not exist. A
+// lone server objects to the replicas, and a cluster to the stream. The
+// connection does not tell: a leaf node may have a cluster's name without being
+// one, or none although its hub is one.
+func (s *store) isClustered(ctx context.Context) (bool, error) {
+	request := struct {
+		Stream string                   `json:"stream_name"`
+		Config jetstream.ConsumerConfig `json:"config"`
+	}{s.root.child("none").stream(), jetstream.ConsumerConfig{Name: "probe", Replicas: 3}}
+	switch err := s.call(ctx, "CONSUMER.CREATE."+request.Stream+".probe", request, nil); code(err) {
+	case codeNoStream:
+		return true, nil
+	case codeNotClustered:
+		return false, nil
+	default:
+		return false, err
+	}
 }
 
 // A grace tells servers that are still finding each other from servers that are set up otherwise.

@@ -11,7 +11,7 @@ import (
 	"github.com/eventbus/eventbus/stream"
 )
 
-// The server's codes for a JetStream stream that it will not create.
+// The server's codes for what it will not create.
 const (
 	codeCannotReserve    = 10047
 	codeNotClustered     = 10074
@@ -38,8 +38,6 @@ func (s *store) createPart(ctx context.Context, part jetstream.StreamConfig) err
 // explainRefusal names the option that would let the server create a JetStream stream.
 func (s *store) explainRefusal(err error) error {
 	switch c := code(err); {
-	case c == codeNotClustered:
-		return fmt.Errorf("%w: %d replicas need a cluster, and this server is alone: leave out WithReplicas", stream.ErrInvalid, s.replicas)
 	case c == codeMaxBytesRequired:
 		return fmt.Errorf("%w: the account has max_bytes_required: set a limit with WithMaxBytes", stream.ErrInvalid)
 	case s.maxBytes > 0 && (c == codeMaxBytesTooLarge || c == codeCannotReserve || c == codeAccountFull ||

@@ -18,7 +18,7 @@ import (
 type tableChanges map[string][]byte
 
 // maxHeldChanges is how many bytes of a table are held before they are written.
-const maxHeldChanges = 16 << 20
+const maxHeldChanges = 4 << 20
 
 // snapshotTable writes changes to w that add up to the table as it stood at one instant.
 //
