@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -41,6 +42,7 @@ func connect(c *config) (*nats.Conn, error) {
 	opts := []nats.Option{
 		nats.Name("eventbusd"),
 		nats.MaxReconnects(-1),
+		nats.FlusherTimeout(5 * time.Second), // A write to a silent node would lock the connection for a minute.
 		nats.IgnoreAuthErrorAbort(),
 		nats.NoCallbacksAfterClientClose(),
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) { slog.Warn("disconnected from NATS", "error", err) }),

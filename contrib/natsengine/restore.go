@@ -89,6 +89,8 @@ func (r *restore) writeKey(ctx context.Context, key string, value []byte) (err e
 func (r *restore) writeLog(ctx context.Context, partition int, header logHeader, chunks iter.Seq2[[]byte, error]) error {
 	s := r.store
 	header.Config.Replicas, header.Config.Placement = s.replicas, nil
+	restored := remote{namespace: s.root.child(r.listing.id).log(partition)}
+	restored.setOpen(&header.Config) // The original may have been closed for a change of its limit.
 	if s.maxBytes > 0 {
 		if header.State.Bytes > uint64(s.maxBytes) { // The server would drop the oldest events.
 			return fmt.Errorf("it holds %d bytes, and the target allows %d: raise WithMaxBytes", header.State.Bytes, s.maxBytes)
