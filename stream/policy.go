@@ -11,10 +11,10 @@ import (
 	"github.com/eventbus/eventbus/internal/retry"
 )
 
-// Forever, as [GroupConfig.Attempts], tries a record until it succeeds or fails
-// with a [Permanent] error. Its partition waits meanwhile, so the group outlasts
-// an outage of any length, in order and with no dead letters. A record that
-// kills its member is tried for ever too.
+// Forever is a value for [GroupConfig.Attempts]. A record is tried until it
+// succeeds or fails with a [Permanent] error, even if it kills its member. Its
+// partition waits meanwhile, so the group outlasts an outage of any length, in
+// order and with no dead letters.
 const Forever = math.MaxInt32
 
 // RetryAfter marks err as a failure that is not the event's fault, such as a rate
