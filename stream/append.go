@@ -35,7 +35,7 @@ func (s *Stream[T]) Append(ctx context.Context, v T) (r Receipt, err error) {
 	}
 	if err == nil && !s.encodes {
 		var stored bool
-		if r.Offset, r.Duplicate, stored = s.appendInPlace(r.Partition, key, id, v); stored {
+		if r.Offset, r.Duplicate, stored = appendInPlace(s.partitions[r.Partition].Log, key, id, v); stored {
 			return r, nil
 		}
 	}

@@ -126,7 +126,8 @@ func (g *Group[T]) DeadLetters(ctx context.Context) iter.Seq2[DeadLetter[T], err
 // record's Attempt is one more than the letter's, however often it is redriven.
 //
 // Redrive runs on the caller's goroutine and needs no membership, so it is not
-// ordered against the group's members, or against another Redrive.
+// ordered against the group's members, or against another Redrive. While it
+// runs, the count in [GroupStats] may trail by a second and one call of h.
 func (g *Group[T]) Redrive(ctx context.Context, h eventbus.Handler[Record[T]], only ...Position) (n int, err error) {
 	if g.unmade() {
 		return 0, errNoGroup

@@ -56,7 +56,7 @@ func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %w", ErrInvalid, fmt.Errorf(format, args...))
 }
 
-// terminal reports whether err is an answer, which asking again would not change.
+// terminal reports whether err is one that asking again would not change.
 func terminal(err error) bool {
 	for _, answer := range []error{ErrClosed, ErrInvalid, ErrFull, ErrTooLarge, ErrNotFound, ErrConfigMismatch, ErrNotOwner} {
 		if errors.Is(err, answer) {

@@ -24,8 +24,8 @@ func (e *Engine) inMemory() bool { return e.traits.Local }
 
 // appendInPlace stores a value that needs no encoding, without allocating. If it reports false it has stored
 // nothing, and the ordinary path finds out why.
-func (s *Stream[T]) appendInPlace(p int, key, id string, v T) (offset uint64, duplicate, stored bool) {
-	return memory.TryAppend(s.partitions[p].Log, key, id, v)
+func appendInPlace[T any](log driver.Log, key, id string, v T) (offset uint64, duplicate, stored bool) {
+	return memory.TryAppend(log, key, id, v)
 }
 
 // keepValue makes v itself the payload of e.

@@ -49,7 +49,8 @@ func (f field) beats(rival field) bool {
 // flatten returns the fields of t, which is embedded at parent, inside the outer types.
 func flatten(t reflect.Type, parent field, outer []reflect.Type) (fields []field) {
 	outer = append(outer, t)
-	for sf := range t.Fields() {
+	for i := range t.NumField() {
+		sf := t.Field(i)
 		if !eligible(sf) {
 			continue
 		}
@@ -90,7 +91,8 @@ func indirect(t reflect.Type) reflect.Type {
 
 // embedsCodec reports whether a struct may have an encoding or decoding method by promotion.
 func embedsCodec(t reflect.Type) bool {
-	for sf := range t.Fields() {
+	for i := range t.NumField() {
+		sf := t.Field(i)
 		if sf.Anonymous && (encodesItself(t) && encodesItself(sf.Type) || decodesItself(t) && decodesItself(sf.Type)) {
 			return true
 		}

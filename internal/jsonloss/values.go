@@ -79,7 +79,8 @@ func checkStruct(v reflect.Value) *loss {
 // checkPromotedEncoder checks a struct that encodes itself. If the result is just that of an embedded field,
 // the method is that field's, and knows nothing of the others.
 func checkPromotedEncoder(v reflect.Value) *loss {
-	for embedded, value := range v.Fields() {
+	for i := range v.NumField() {
+		embedded, value := v.Type().Field(i), v.Field(i)
 		if !embedded.Anonymous || !encodesItself(embedded.Type) {
 			continue
 		}
@@ -98,7 +99,8 @@ func checkPromotedEncoder(v reflect.Value) *loss {
 
 // setBeside returns the name of a field of v, other than the named one, that is set and meant to be encoded.
 func setBeside(v reflect.Value, name string) string {
-	for sf, value := range v.Fields() {
+	for i := range v.NumField() {
+		sf, value := v.Type().Field(i), v.Field(i)
 		holdsNothing := sf.Anonymous && indirect(sf.Type).Kind() == reflect.Struct &&
 			!encodesItself(sf.Type) && len(fieldsOf(indirect(sf.Type))) == 0 // a mutex, say
 		if sf.Name != name && eligible(sf) && !holdsNothing && !isEmpty(value) {
