@@ -37,7 +37,7 @@ func Copy(ctx context.Context, from, to *nats.Conn, opts ...Option) error {
 	if err != nil {
 		return fmt.Errorf("natsengine: copy: source: %w", err)
 	}
-	defer source.Close() //nolint:errcheck // It cannot fail.
+	defer source.Close()
 	names, err := source.List(ctx)
 	if err != nil {
 		return fmt.Errorf("natsengine: copy: source: %w", err)
@@ -46,7 +46,7 @@ func Copy(ctx context.Context, from, to *nats.Conn, opts ...Option) error {
 	if err != nil {
 		return fmt.Errorf("natsengine: copy: target: %w", err)
 	}
-	defer target.Close() //nolint:errcheck // It cannot fail.
+	defer target.Close()
 	var errs []error
 	for _, name := range names {
 		if err := copyStream(ctx, source, target, name); err != nil {
