@@ -34,8 +34,8 @@ func (s *Stream[T]) Append(ctx context.Context, v T) (r Receipt, err error) {
 		r.Partition, err = s.prepare(v, &key, &id)
 	}
 	if err == nil && !s.encodes {
-		var stored bool
-		if r.Offset, r.Duplicate, stored = appendInPlace(s.partitions[r.Partition].Log, key, id, v); stored {
+		if kept := appendInPlace(s.partitions[r.Partition].Log, key, id, v); kept.OK {
+			r.Offset, r.Duplicate = kept.Offset, kept.Duplicate
 			return r, nil
 		}
 	}

@@ -22,9 +22,9 @@ func Memory(opts ...Option) *Engine { return NewEngine(new(memory.Driver), opts.
 // inMemory reports whether a call to the store costs no round trip, and values need no encoding.
 func (e *Engine) inMemory() bool { return e.traits.Local }
 
-// appendInPlace stores a value that needs no encoding, without allocating. If it reports false it has stored
+// appendInPlace stores a value that needs no encoding, without allocating. If it is not OK it has stored
 // nothing, and the ordinary path finds out why.
-func appendInPlace[T any](log driver.Log, key, id string, v T) (offset uint64, duplicate, stored bool) {
+func appendInPlace[T any](log driver.Log, key, id string, v T) memory.Receipt {
 	return memory.TryAppend(log, key, id, v)
 }
 

@@ -25,24 +25,30 @@ func (s *slab[T]) keep(v T) *T {
 	return kept
 }
 
+// A Receipt is the outcome of [TryAppend].
+type Receipt struct {
+	Offset        uint64
+	Duplicate, OK bool
+}
+
 // TryAppend is [driver.Log.Append] for one value, without the allocations that
-// a call through the interface forces. It reports false, having stored nothing,
+// a call through the interface forces. It is not OK, and has stored nothing,
 // if the log is another driver's or Append would return an error.
-func TryAppend[T any](to driver.Log, key, id string, v T) (offset uint64, duplicate, ok bool) {
+func TryAppend[T any](to driver.Log, key, id string, v T) Receipt {
 	l, ok := to.(*log)
 	if !ok {
-		return 0, false, false
+		return Receipt{}
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.refreshLocked() != nil {
-		return 0, false, false
+		return Receipt{}
 	}
 	if offset, found := l.findLocked(id); found {
-		return offset, true, true
+		return Receipt{Offset: offset, Duplicate: true, OK: true}
 	}
 	if !l.makeRoomLocked() {
-		return 0, false, false
+		return Receipt{}
 	}
 
 	s, ok := l.slab.(*slab[T])
@@ -55,5 +61,5 @@ func TryAppend[T any](to driver.Log, key, id string, v T) (offset uint64, duplic
 		x = &extra{id: id}
 	}
 	l.wakeLocked()
-	return l.pushLocked(key, s.keep(v), x), false, true
+	return Receipt{Offset: l.pushLocked(key, s.keep(v), x), OK: true}
 }
