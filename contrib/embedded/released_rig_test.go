@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 
@@ -98,18 +99,19 @@ func newMixedGroup(t *testing.T, program string, c stream.GroupConfig[step]) *mi
 	}
 }
 
-// appendStep appends the next step of enough keys to reach every partition, and
-// returns their positions. Given a cause, both members fail these events with it.
+// appendStep appends two events to every partition, and returns their
+// positions. Given a cause, both members fail these events with it.
 func (g *mixedGroup) appendStep(cause string) (positions []stream.Position) {
-	messages := make([]stream.Message[step], 5*workPartitions)
+	messages := make([]stream.Message[step], 2*workPartitions)
 	for i := range messages {
-		messages[i].Value = step{fmt.Sprint("key", i), g.steps}
+		messages[i].Value = step{strconv.Itoa(i), g.steps}
 		if cause != "" {
 			messages[i].Headers = map[string]string{"fail": cause}
 		}
 	}
 	g.steps++
-	for i, r := range must(g.work.AppendMessages(patient(g.t), messages...))(g.t) {
+	byNumber := func(key string, partitions int) int { return must(strconv.Atoi(key))(g.t) % partitions }
+	for i, r := range must(g.work.WithRouter(byNumber).AppendMessages(patient(g.t), messages...))(g.t) {
 		g.acked = append(g.acked, sight(messages[i].Value, r.Position))
 		positions = append(positions, r.Position)
 	}
