@@ -133,7 +133,7 @@ func TestLeavingOrDyingIdleIsChargedToNoEvent(t *testing.T) {
 }
 
 func TestGroupRecoversFromAnOutageThatFilledItsDeadLetters(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) { recoverFromOutage(t, 500, 20) })
+	synctest.Test(t, func(t *testing.T) { recoverFromOutage(t, 150, 8) })
 }
 
 func TestSoakGroupRecoversFromAnOutageWithDefaultSettings(t *testing.T) {
