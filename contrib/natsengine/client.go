@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -31,6 +32,8 @@ type client struct {
 	budget    *budget
 	window    *sendWindow
 	sawQuorum atomic.Bool // since the watchdog last looked
+
+	largeSubjects sync.Map // a set of those whose last message only findLarge could fetch
 }
 
 func newClient(conn *nats.Conn, apiPrefix string, fault func() error) *client {

@@ -78,21 +78,30 @@ func (r *remote) findLarge(ctx context.Context, subject string) (m storedMessage
 }
 
 // last returns a subject's last message, with retries. Its size is not known
-// beforehand, so when find goes unanswered twice, findLarge has a turn.
+// beforehand, so when find goes unanswered twice, findLarge takes over. That
+// gets more attempts, as the link may need a few seconds to come back.
 func (r *remote) last(ctx context.Context, subject string) (m storedMessage, err error) {
+	const finds, attempts = 2, 6
 	unanswered := 0
+	if _, known := r.largeSubjects.Load(subject); known {
+		unanswered = finds
+	}
 	err = r.do(ctx, func(ctx context.Context) error {
-		if unanswered < 2 {
-			if m, err = r.find(ctx, query{LastOn: subject}); errors.Is(err, errNoAnswer) {
-				unanswered++
-			}
-			return err
+		if unanswered < finds {
+			m, err = r.find(ctx, query{LastOn: subject})
+		} else if m, err = r.findLarge(ctx, subject); err != nil && !transient(err) {
+			unanswered, err = attempts-1, errNoAnswer // such as a limit on consumers, which find is free of
 		}
-		m, err = r.findLarge(ctx, subject)
-		if errors.Is(err, errNoAnswer) || err != nil && !transient(err) {
-			unanswered, err = 0, errNoAnswer
+		if errors.Is(err, errNoAnswer) {
+			unanswered = (unanswered + 1) % attempts
 		}
 		return err
 	})
+	switch {
+	case err == nil && len(m.Data) <= maxFindable:
+		r.largeSubjects.Delete(subject)
+	case err == nil && unanswered >= finds:
+		r.largeSubjects.Store(subject, struct{}{})
+	}
 	return m, err
 }
