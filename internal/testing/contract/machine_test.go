@@ -35,7 +35,7 @@ func TestTheBusAgreesWithAPlainModel(t *testing.T) {
 			}{
 				"publish": {m.publish, 12}, "finish": {m.finish, 8}, "drain": {m.drain, 4},
 				"subscribe": {m.subscribe, 2}, "unsubscribe": {m.unsubscribe, 1}, "ready": {m.ready, 1},
-				"sleep": {m.sleep, 2}, "cancel": {m.cancel, 1}, "flush": {m.flush, 1},
+				"sleep": {m.sleep, 2}, "cancel": {m.cancel, 1}, "flush": {m.flush, 1}, "stop one": {m.stopOne, 1},
 			} {
 				for i := range action.weight {
 					actions[fmt.Sprint(name, " ", i)] = action.do
@@ -197,18 +197,28 @@ func (m *machine) publish(t *rapid.T) {
 	})
 }
 
-// requireOneOutcome skips a publish whose fate would depend on the order of waiters, which have none.
+// requireOneOutcome skips a publish whose fate would depend on a race, or on how long room is held.
+// Publishers may compete only by standing in one line; liveness_test.go has those that need different queues.
 func (m *machine) requireOneOutcome(t *rapid.T, c *call) {
 	if m.refuses(c) || m.waitsForItself(c, c.blockers()) {
 		return
 	}
 	for _, waiter := range m.waiting {
+		if c.caller == nil && c.linesUpBehind(waiter) {
+			continue
+		}
 		for _, s := range waiter.selected {
 			if s.policy == Block && slices.Contains(c.selected, s) {
 				t.Skip("two publishers would compete for one queue")
 			}
 		}
 	}
+}
+
+// linesUpBehind reports whether both publishes have the same recipients, none of which can turn an event away.
+func (c *call) linesUpBehind(waiter *call) bool {
+	return slices.Equal(c.selected, waiter.selected) &&
+		!slices.ContainsFunc(c.selected, func(s *modelSub) bool { return s.once || s.mode != ModeSync && s.policy != Block })
 }
 
 func (m *machine) drain(t *rapid.T) {
@@ -235,6 +245,17 @@ func (m *machine) flush(t *rapid.T) {
 	m.issue(&call{kind: flushing, caller: m.waitingActor(t, ModeAsync)}, func(ctx context.Context) (any, error) {
 		return nil, m.bus.Flush(ctx)
 	})
+}
+
+// stopOne shuts a subscription down. A handler does so only if it need not wait, or is refused at once:
+// cycles of waits have scenarios of their own.
+func (m *machine) stopOne(t *rapid.T) {
+	s := m.subs[pickIndex(t, len(m.subs))]
+	c := &call{kind: stopping, caller: m.actor(t), sub: s}
+	if s.mode != ModeBuffered && !c.within(func(t *turn) bool { return t.holdsUp(s) }) {
+		c.caller = nil
+	}
+	m.issue(c, func(ctx context.Context) (any, error) { return nil, m.real[s.number].Shutdown(ctx) })
 }
 
 func (m *machine) end(t *rapid.T) {
@@ -296,7 +317,7 @@ func (m *machine) subscribe(t *rapid.T) {
 	p, opts := drawDelivery(t)
 	opts = append(opts, Named(strconv.Itoa(len(m.subs))))
 	var subscribe subscriber
-	p.judge, subscribe = m.drawSelection(t)
+	p.pattern, p.judge, subscribe = m.drawSelection(t)
 
 	var sub *Subscription
 	var err error
@@ -327,7 +348,8 @@ func drawDelivery(t *rapid.T) (p plan, opts options) {
 type subscriber = func(Handler[message], ...SubscribeOption) (*Subscription, error)
 
 // drawSelection returns a selection twice: as the model judges it, and as the bus is asked for it.
-func (m *machine) drawSelection(t *rapid.T) (func(string, message) verdict, subscriber) {
+// Before them comes the pattern of its topics.
+func (m *machine) drawSelection(t *rapid.T) (string, func(string, message) verdict, subscriber) {
 	st, k, bound := m.station(t), keys.Draw(t, "key"), sizes.Draw(t, "bound")
 	pattern := st.topic.Name()
 	keep := func(message) bool { return true }
@@ -356,7 +378,7 @@ func (m *machine) drawSelection(t *rapid.T) (func(string, message) verdict, subs
 		keep = func(e message) bool { return e.key == k && e.size <= bound }
 		subscribe = narrow(st.bySize.AtMost(k, bound), itself, verdicts)
 	}
-	return func(topic string, e message) verdict {
+	return pattern, func(topic string, e message) verdict {
 		switch {
 		case !naiveMatch(pattern, topic) || !keep(e):
 			return rejects
@@ -409,6 +431,9 @@ func (m *machine) compare(t *rapid.T) {
 		sub, stats := m.real[i], m.real[i].Stats()
 		if got := (state{stats.Depth, stats.Counts, signalled(sub.Done()), causeOf(sub.Err())}); got != want {
 			t.Fatalf("sub %d is %+v, and should be %+v", i, got, want)
+		}
+		if want := m.waitingFor(s); stats.Waiting != want {
+			t.Fatalf("%d publishers wait for sub %d, and %d should", stats.Waiting, i, want)
 		}
 		whole.depth += want.depth
 		whole.counts = sum(whole.counts, want.counts)

@@ -29,6 +29,7 @@ const (
 // A plan is what a subscription asks for.
 type plan struct {
 	judge    func(topic string, m message) verdict
+	pattern  string // of its topics
 	mode     Mode
 	capacity int
 	policy   Overflow
@@ -82,6 +83,7 @@ const (
 	draining
 	flushing
 	shuttingDown
+	stopping // one subscription
 )
 
 // A call is a call of the bus that has not returned.
@@ -100,6 +102,8 @@ type call struct {
 	sub     *modelSub
 	budget  int
 	drained drained
+
+	awaited []*call // the publishes that a sync subscription's Shutdown waits for
 }
 
 // stack yields the turns that cannot finish until c returns.
@@ -260,12 +264,54 @@ func (m *model) call(c *call) {
 	switch {
 	case c.kind == draining:
 		m.drain(c)
+	case c.kind == stopping:
+		m.stopOne(c)
 	case c.kind == flushing && inAsync, c.kind == shuttingDown && (inAsync || inPublish):
 		m.answer(c, ErrWouldDeadlock)
 	default:
 		m.shutting = m.shutting || c.kind == shuttingDown
 		m.waiting = append(m.waiting, c)
 	}
+}
+
+// holdsUp reports whether a Shutdown of s must wait for the turn to end.
+func (t *turn) holdsUp(s *modelSub) bool {
+	if s.mode == ModeSync {
+		return t.sub.mode == ModeSync && naiveMatch(s.pattern, t.event.topic)
+	}
+	return s.mode == ModeAsync && t.sub == s
+}
+
+func (m *model) stopOne(c *call) {
+	if c.within(func(t *turn) bool { return t.holdsUp(c.sub) }) {
+		m.answer(c, ErrWouldDeadlock)
+		return
+	}
+	c.sub.stop(nil)
+	for _, t := range m.turns {
+		if t.owner != nil && t.holdsUp(c.sub) {
+			c.awaited = append(c.awaited, t.owner)
+		}
+	}
+	m.waiting = append(m.waiting, c)
+}
+
+// hasStopped reports whether all that a subscription's Shutdown waits for is over.
+func (m *model) hasStopped(c *call) bool {
+	if c.sub.mode == ModeAsync {
+		return c.sub.done()
+	}
+	return !slices.ContainsFunc(m.turns, func(t *turn) bool { return slices.Contains(c.awaited, t.owner) })
+}
+
+// waitingFor counts the publishers that s keeps out.
+func (m *model) waitingFor(s *modelSub) (n int) {
+	for _, c := range m.waiting {
+		if slices.Contains(c.blockers(), s) {
+			n++
+		}
+	}
+	return n
 }
 
 // settle does all that needs no prompting.
@@ -288,12 +334,12 @@ func (m *model) startAsync() bool {
 	return false
 }
 
-// wake moves one waiting call on, if any can go.
+// wake moves on the earliest waiting call that can go, if there is one.
 func (m *model) wake() bool {
 	idle := !slices.ContainsFunc(m.subs, func(s *modelSub) bool { return s.mode == ModeAsync && s.busy })
 	for i, c := range m.waiting {
 		switch {
-		case c.kind == flushing && idle:
+		case c.kind == flushing && idle, c.kind == stopping && m.hasStopped(c):
 			m.answer(c, nil)
 		case c.kind == shuttingDown && idle && m.publishes == 0 && !m.publisherWaits():
 			m.close()

@@ -22,6 +22,7 @@ import (
 
 // TestSoakCountsAddUpAndNothingIsLeft runs short lives of a bus, back to back, on real time.
 // In each, subscribers come and go, handlers publish, fail and block, and the bus ends mid-flight.
+// Now and then a life is a rush instead, in which every publisher must get its turns.
 func TestSoakCountsAddUpAndNothingIsLeft(t *testing.T) {
 	duration := 2 * time.Second
 	if setting := os.Getenv("EVENTBUS_SOAK"); setting != "" {
@@ -38,6 +39,9 @@ func TestSoakCountsAddUpAndNothingIsLeft(t *testing.T) {
 		stats := newStorm(t).run()
 		events += admittedBy(stats)
 		counts = sum(counts, stats.Counts)
+		if lives%32 == 0 {
+			rush(t)
+		}
 		goleak.VerifyNone(t, goroutines)
 	}
 	growth := liveHeap() - heap
@@ -70,7 +74,8 @@ type client struct {
 	sub               *Subscription
 	plan              plan
 	succeeded, failed atomic.Uint64
-	last              uint64 // the latest sequence; unguarded, as a queue's handlers take turns
+	stopped           atomic.Bool // its Shutdown has returned nil
+	last              uint64      // the latest sequence; unguarded, as a queue's handlers take turns
 }
 
 func pick[T any](choices ...T) T { return choices[rand.IntN(len(choices))] }
@@ -221,7 +226,7 @@ func (s *storm) join() bool {
 	s.crew.Go(func() {
 		select {
 		case <-time.After(100 * moment()):
-			c.sub.Unsubscribe()
+			s.leave(c)
 		case <-c.sub.Done():
 		}
 		<-c.sub.Done()
@@ -229,7 +234,23 @@ func (s *storm) join() bool {
 	return true
 }
 
+// leave ends a subscription in one of its ways.
+func (s *storm) leave(c *client) {
+	if oneIn(3) {
+		c.sub.Unsubscribe()
+		if oneIn(2) {
+			return
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), pick(moment(), 2*hangAfter))
+	defer cancel()
+	err := c.sub.Shutdown(ctx)
+	s.expect(err, context.DeadlineExceeded)
+	c.stopped.Store(err == nil && c.plan.mode != ModeBuffered)
+}
+
 func (s *storm) handle(ctx context.Context, c *client, v int) error {
+	defer func() { s.False(c.stopped.Load(), "a handler ran after its Shutdown") }()
 	if v > 0 && oneIn(3) {
 		_ = s.publish(ctx, v-1) // it checks its own error
 	}
