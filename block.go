@@ -2,7 +2,10 @@ package eventbus
 
 import (
 	"cmp"
+	"context"
 	"slices"
+
+	"github.com/eventbus/eventbus/internal/keyed"
 )
 
 // This file is a publisher's side of waiting for room in queues that asked for Block. waitlist.go decides
@@ -14,7 +17,7 @@ func (t *Topic[T]) mustWaitLocked(chosen *selection[T]) bool {
 		held := false
 		for _, r := range t.queues.Snapshot() {
 			q := r.queue
-			if q.policy != Block || q.waiting == nil && !q.atCapacity() {
+			if q.policy != Block || q.singleKey || q.waiting == nil && !q.atCapacity() {
 				continue
 			}
 			if q.lacksRoomLocked(newcomer) {
@@ -26,13 +29,21 @@ func (t *Topic[T]) mustWaitLocked(chosen *selection[T]) bool {
 			t.fillsSeen = b.fills
 		}
 	}
-	return chosen != nil && slices.ContainsFunc(chosen.queues, func(r *route[T]) bool {
-		return r.needsRoomLocked() && r.queue.lacksRoomLocked(newcomer)
-	})
+	if chosen != nil {
+		for r, key := range chosen.recipients {
+			if r.needsRoomLocked(key) && r.queue.lacksRoomLocked(newcomer) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // needsRoomLocked reports whether an event for this route cannot be admitted while its queue is full.
-func (r *route[T]) needsRoomLocked() bool { return r.queue.policy == Block && !r.Gone() }
+func (r *route[T]) needsRoomLocked(key keyed.Key) bool {
+	q := r.queue
+	return q.policy == Block && !r.Gone() && !q.singleKey && (q.keyed == nil || !q.keyed.Replaces(key))
+}
 
 // A blockedPublish is a publish that waits. It has moved from the publisher's stack to the heap, because
 // the goroutine that makes room for it also admits it, as a channel's receiver does for a waiting sender.
@@ -51,16 +62,55 @@ func (t *Topic[T]) unlockAndWait(p *publication, v *T, chosen *selection[T]) (ha
 	t.bus.waiters.join(&w.waiter)
 	t.bus.mu.Unlock()
 
-	select {
-	case <-w.wake:
-	case <-p.ctx.Done():
-		cause := p.ctx.Err()
-		t.bus.mu.Lock()
-		t.bus.waiters.giveUp(&w.waiter, cause)
-		t.bus.mu.Unlock()
+	for !w.sleep(p.ctx) {
+		w.selectAgain()
 	}
 	*p = w.publication
 	return w.handlers, w.err
+}
+
+// sleep reports true when the wait has finished, and false when there are new subscriptions to ask first.
+func (w *blockedPublish[T]) sleep(ctx context.Context) (finished bool) {
+	select {
+	case finished = <-w.wake:
+		return finished
+	case <-ctx.Done():
+	}
+	b, cause := w.topic.bus, ctx.Err()
+	b.mu.Lock()
+	b.waiters.giveUp(&w.waiter, cause)
+	b.mu.Unlock()
+	return <-w.wake
+}
+
+// selectAgain runs the predicates and keys of those who have subscribed to a table during the wait.
+func (w *blockedPublish[T]) selectAgain() {
+	b, returned := w.topic.bus, false
+	defer func() {
+		if !returned { // user code is exiting the goroutine
+			b.mu.Lock()
+		}
+		defer b.mu.Unlock()
+		b.waiters.resume(&w.waiter, returned)
+	}()
+	b.mu.Lock()
+	w.chosen.catchUp(w.topic, &w.value)
+	returned = true
+}
+
+func (w *blockedPublish[T]) staleLocked() bool {
+	return w.chosen != nil && w.chosen.staleLocked(w.topic)
+}
+
+func (w *blockedPublish[T]) keysLocked() (keys []queueKey) {
+	if w.chosen != nil {
+		for r, key := range w.chosen.recipients {
+			if key != nil && r.queue.policy == Block && r.queue.coalesces {
+				keys = append(keys, queueKey{r.queue, key.Value()})
+			}
+		}
+	}
+	return keys
 }
 
 func (w *blockedPublish[T]) admitLocked() {
@@ -69,17 +119,17 @@ func (w *blockedPublish[T]) admitLocked() {
 
 func (w *blockedPublish[T]) appendNeedsLocked(needs []*queue) []*queue {
 	for _, r := range w.topic.queues.Snapshot() {
-		if r.needsRoomLocked() {
+		if r.needsRoomLocked(nil) {
 			needs = append(needs, r.queue)
 		}
 	}
 	if w.chosen != nil {
-		for _, r := range w.chosen.queues {
-			if r.needsRoomLocked() {
+		for r, key := range w.chosen.recipients {
+			if r.needsRoomLocked(key) {
 				needs = append(needs, r.queue)
 			}
 		}
-		slices.SortFunc(needs, func(a, b *queue) int { return cmp.Compare(a.sub.order, b.sub.order) })
 	}
+	slices.SortFunc(needs, func(a, b *queue) int { return cmp.Compare(a.sub.id, b.sub.id) })
 	return needs
 }

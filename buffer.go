@@ -1,56 +1,37 @@
 package eventbus
 
-import "github.com/eventbus/eventbus/internal/ring"
+import "github.com/eventbus/eventbus/internal/keyed"
 
-// A buffer is a queue with its events and its handler.
-type buffer[T any] struct {
-	ring ring.Ring[entry[T], metadata]
-	queue
-	handler handler[T]
+// A buffer holds the events of a queue, and its handler. There are two kinds: a ring, and a keyed list for
+// what a ring cannot do.
+type buffer[T any] interface {
+	store
+	sink() sink[T]
+	setHandler(handler[T])
+	// takeMany moves the first n events to dst.
+	takeMany(dst *events[T], n int)
 }
 
-// A store is what a queue needs of its buffer, whatever the payload type.
+// A store is what a queue needs of its buffer, whatever the payload type. The caller holds the mutex.
 type store interface {
+	// consume is the drain loop. It gives up the mutex while the handler runs.
 	consume(*drain)
 	grow()
-	oldest() *metadata
-	evict(withValue bool) event[any]
-	clear()
-	free()
+	stampOf(keyed.Choice) *stamp
+	evict(c keyed.Choice, withValue bool) event[any]
+	rest()  // it is idle and empty
+	clear() // it takes no more events
+	free()  // its subscription has ended
 }
 
 // newBuffer makes the queue of s.
-func newBuffer[T any](s *Subscription, o *options, h handler[T]) *buffer[T] {
-	b := &buffer[T]{handler: h}
-	b.queue = queue{
-		backlog: &b.ring.Cursor, store: b, sub: s,
-		mode: o.mode, capacity: int32(o.capacity), policy: o.policy, maxAge: o.maxAge,
-		needsMetadata: o.maxAge > 0 || s.origin.several(),
+func newBuffer[T any](s *Subscription, o *options) buffer[T] {
+	switch {
+	case o.key != nil:
+		copied := *o // so that the options of other subscriptions stay on the stack
+		return o.key.(keyer[T]).newBuffer(s, &copied)
+	case o.coalesce || s.origin.kept:
+		return newKeyedBuffer[T, struct{}](s, o)
 	}
-	s.queue = &b.queue
-	return b
-}
-
-func (b *buffer[T]) push(e event[T]) {
-	if b.needsMetadata || e.values != nil {
-		*b.ring.NextNote() = e.metadata
-	}
-	*b.ring.Push() = e.entry
-}
-
-func (b *buffer[T]) oldest() *metadata { return b.ring.FirstNote() }
-func (b *buffer[T]) grow()             { b.ring.Grow(int(b.capacity)) }
-func (b *buffer[T]) clear()            { b.ring.Reset() }
-
-func (b *buffer[T]) free() {
-	b.clear()
-	b.handler = handler[T]{}
-}
-
-func (b *buffer[T]) evict(withValue bool) event[any] {
-	var e event[T]
-	if b.ring.Pop(&e.entry, &e.metadata); withValue {
-		return e.boxed()
-	}
-	return event[any]{}
+	return newRingBuffer[T](s, o)
 }

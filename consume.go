@@ -3,7 +3,9 @@ package eventbus
 import (
 	"context"
 	"math"
+	"slices"
 
+	"github.com/eventbus/eventbus/internal/keyed"
 	"github.com/eventbus/eventbus/internal/ring"
 )
 
@@ -17,7 +19,8 @@ type drain struct {
 	scope    *scope
 	ticket   ring.Ticket
 	contexts contextCache
-	handling bool // an event has left the queue and has yet to be counted
+	handling int         // events that have left the queue and have yet to be counted
+	lease    keyed.Lease // on the key of that event
 
 	// A worker has no use for these.
 	budget   int
@@ -26,44 +29,112 @@ type drain struct {
 	err      error // of the context
 }
 
-// consume is the drain loop. Each turn takes the oldest event under the mutex, and borrows those behind
-// it to claim one by one without it, so that a busy drain stays out of the publishers' way. It is called
-// with the mutex and returns with it.
-func (b *buffer[T]) consume(d *drain) {
-	bus := b.sub.bus
-	for b.ring.Len() > 0 && d.budget > 0 && d.err == nil {
-		if b.maxAge > 0 && b.expiredLocked(bus.now()) {
-			d.expire()
-			continue
+func (d *drain) mayGoOn() bool { return d.budget > 0 && d.err == nil }
+
+// findNext reports whether the drain has an event to take. It is called with the mutex and returns with it,
+// but gives it up to report events that have expired.
+func (d *drain) findNext() bool {
+	q := d.queue
+	for d.mayGoOn() && q.readyLocked() {
+		if q.maxAge == 0 || !q.expiredLocked(keyed.Next, q.sub.bus.now()) {
+			return true
 		}
-		var run run[T]
-		b.ring.Pop(&run.first.entry, &run.first.metadata)
-		bus.totals.depth--
-		d.handling = true
-		if b.hasWaiters() {
-			b.movedLocked()
-		}
-		if b.lendsLocked() {
-			b.ring.Lend(&run.rest, &d.ticket, d.budget-1)
-		}
-		bus.mu.Unlock()
-		b.handle(d, &run)
-		bus.mu.Lock()
-		d.settleLocked()
+		d.expire(keyed.Next)
+	}
+	return false
+}
+
+// expire drops an event, and gives up the mutex to report it.
+func (d *drain) expire(c keyed.Choice) {
+	q, b := d.queue, d.queue.sub.bus
+	pending := q.loseLocked(nil, c, ErrExpired, Counts{Expired: 1})
+	if q.linger != nil {
+		q.linger.withholdAtMost(q.depth())
+	}
+	b.mu.Unlock()
+	b.report(d.scope, pending)
+	d.spend(&d.report.Expired, 1)
+	b.mu.Lock()
+}
+
+// takenLocked follows the taking of n events for the handler.
+func (d *drain) takenLocked(n int) {
+	q := d.queue
+	d.handling = n
+	if q.sub.bus.totals.depth -= n; q.hasWaiters() {
+		q.movedLocked()
+	}
+	if int(q.running) < q.workers && q.mode == ModeAsync {
+		q.sub.bus.scheduler.updateLocked(q)
 	}
 }
+
+// settleLocked takes back the borrowed events, counts the last that were handled, and frees their key.
+func (d *drain) settleLocked() {
+	d.queue.recallLocked()
+	d.queue.succeededLocked(d.handling)
+	if d.handling = 0; d.lease != nil {
+		d.lease.Release()
+		d.lease = nil
+	}
+}
+
+// spend charges n events to the budget and the report of a Drain, and reports whether it may go on.
+func (d *drain) spend(outcome *int, n int) bool {
+	if d.queue.mode == ModeAsync {
+		return true
+	}
+	*outcome += n
+	if d.budget -= n; d.budget == 0 {
+		return false
+	}
+	d.err = d.scope.Err()
+	return d.err == nil
+}
+
+// fail counts and reports the events that are being handled.
+func (d *drain) fail(failures ...pendingFailure) {
+	s, n := d.queue.sub, len(failures)
+	if s.drainable {
+		for _, f := range failures {
+			d.failures = append(d.failures, f.failure)
+		}
+	}
+	s.bus.mu.Lock()
+	d.handling = 0
+	d.queue.recallLocked()
+	if failures[0].failure.Err == errDiscarded { //nolint:errorlint // never wrapped
+		s.countLocked(Counts{Discarded: 1})
+		failures = nil
+	} else {
+		s.countLocked(Counts{Failed: uint64(n)})
+		failures = slices.DeleteFunc(failures, func(f pendingFailure) bool { return !s.shouldReportLocked(f.values) })
+	}
+	s.bus.mu.Unlock()
+
+	s.bus.report(d.scope, failures)
+	d.spend(&d.report.Failed, n)
+}
+
+// A consumer is a queue with a handler of single events.
+type consumer[T any] struct {
+	queue
+	handler handler[T]
+}
+
+func (c *consumer[T]) setHandler(h handler[T]) { c.handler = h }
 
 // A run is the events that a drain handles between two holds of the mutex.
 type run[T any] struct {
 	first event[T]
-	rest  ring.Batch[entry[T], metadata]
+	rest  ring.Loan[entry[T], valuer, stamp]
 }
 
 // handle calls the handler for each event of the run, until one fails or the rest are recalled.
 //
 // It is kept lean, as are its callers: a worker that outgrows its first stack takes several times
 // longer to start.
-func (b *buffer[T]) handle(d *drain, run *run[T]) {
+func (c *consumer[T]) handle(d *drain, run *run[T]) {
 	var err error
 	e, m, returned := &run.first.entry, &run.first.metadata, false
 	defer func() {
@@ -71,89 +142,45 @@ func (b *buffer[T]) handle(d *drain, run *run[T]) {
 			err = interruption(recover())
 		}
 		if err != nil {
-			fail(d, e, m, err)
+			failEvent(d, e, m, err)
 		}
 	}()
-	plain, buffered := b.handler.plain, b.mode == ModeBuffered
-	for e != nil {
+	plain, buffered, rest := c.handler.plain, c.mode == ModeBuffered, &run.rest
+	for i := 0; ; i++ {
 		ctx := context.Context(d.scope)
-		if m != nil && m.values != nil {
+		if m.values != nil {
 			ctx = d.contexts.get(d.scope, m.values)
 		}
 		if plain != nil {
 			err = plain(ctx, e.value)
 		} else {
-			err = b.handleInFull(ctx, e, m)
+			err = c.handleInFull(ctx, e, m)
 		}
 		if err != nil {
 			break
 		}
 		*e = entry[T]{}
-		if m != nil {
-			*m = metadata{}
-		}
-		if buffered && !d.spend(&d.report.Succeeded) {
+		if buffered && !d.spend(&d.report.Succeeded, 1) || !rest.Claim(i) {
 			break
 		}
-		e, m = run.rest.Claim()
+		if e = &rest.Elements[i]; i < len(rest.Values) {
+			m.values, rest.Values[i] = rest.Values[i], nil
+		} else {
+			m.values = nil
+		}
+		if i < len(rest.Stamps) {
+			m.stamp = rest.Stamps[i]
+		}
 	}
 	returned = true
 }
 
-func (b *buffer[T]) handleInFull(ctx context.Context, e *entry[T], m *metadata) error {
-	return b.handler.full(ctx, Event[T]{b.sub.topicOf(m), e.sequence, e.value})
+func (c *consumer[T]) handleInFull(ctx context.Context, e *entry[T], m *metadata) error {
+	return c.handler.full(ctx, Event[T]{c.sub.topicOf(&m.stamp), e.sequence, e.value})
 }
 
-func fail[T any](d *drain, e *entry[T], m *metadata, err error) {
-	if m == nil {
-		m = new(metadata)
-	}
-	s := d.queue.sub
-	f := s.failure(event[any]{entry[any]{e.sequence, e.value}, *m}, err)
-	*e, *m = entry[T]{}, metadata{}
-	s.bus.mu.Lock()
-	d.handling = false
-	d.settleLocked()
-	s.countLocked(Counts{Failed: 1})
-	report := s.shouldReportLocked(f.values)
-	s.bus.mu.Unlock()
-
-	if report {
-		s.bus.report(d.scope, []pendingFailure{f})
-	}
-	if s.mode == ModeBuffered {
-		d.failures = append(d.failures, f.failure)
-		d.spend(&d.report.Failed)
-	}
-}
-
-// expire drops the oldest event, and gives up the mutex to report it.
-func (d *drain) expire() {
-	b := d.queue.sub.bus
-	pending := d.queue.loseLocked(nil, ErrExpired, Counts{Expired: 1})
-	b.mu.Unlock()
-	b.report(d.scope, pending)
-	if d.queue.mode == ModeBuffered {
-		d.spend(&d.report.Expired)
-	}
-	b.mu.Lock()
-}
-
-// spend charges an event to the budget and the report of a Drain, and reports whether it may go on.
-func (d *drain) spend(outcome *int) bool {
-	*outcome++
-	if d.budget--; d.budget == 0 {
-		return false
-	}
-	d.err = d.scope.Err()
-	return d.err == nil
-}
-
-// settleLocked takes back the borrowed events, and counts the last one that was handled.
-func (d *drain) settleLocked() {
-	d.queue.recallLocked()
-	if d.handling {
-		d.handling = false
-		d.queue.succeededLocked(1)
-	}
+func failEvent[T any](d *drain, e *entry[T], m *metadata, err error) {
+	f := d.queue.sub.failure(event[any]{entry[any]{e.sequence, e.value}, *m}, err)
+	*e = entry[T]{}
+	d.fail(f)
 }

@@ -12,11 +12,12 @@
 //	err = bus.Shutdown(ctx)
 //
 // A subscription joins a selection of events to a way of delivering them, and any selection goes with
-// any delivery. The selections are a topic, [Source.Where], [OfType], [Match], [Index] and
-// [RangeIndex]. Delivery is sync, [Buffered] or [Async].
+// any delivery. The selections are a topic, [Source.Where], [OfType], [Match], [Merge], [Index] and
+// [RangeIndex]; a [State] or a [Table] gives the current values first. Delivery is sync, [Buffered] or [Async],
+// to a handler, to a batch handler ([SubscribeBatch]) or to a channel ([Chan]). The options [Workers], [Key],
+// [Coalesce], [Linger], [HandlerTimeout] and [Retry] combine with them and with each other.
 //
-// The bus keeps nothing once an event is handled, and nothing across a restart. For retries, replay
-// and durability, see package stream.
+// The bus keeps nothing across a restart. For replay and durability, see package stream.
 //
 // # Admission
 //
@@ -30,18 +31,28 @@
 // # Order
 //
 // Events are numbered from 1 across the whole bus, with no holes, and every queue holds them in that
-// order. Sync recipients are fixed at admission and called in the order that they subscribed: one that
+// order, except that under Coalesce an event takes the place of the one that it replaces.
+//
+// Sync recipients are fixed at admission and called in the order that they subscribed: one that
 // is removed meanwhile still gets the event, and one that is added does not.
 //
-// A queued handler gets one event at a time. A sync handler runs in as many goroutines as publish to it,
-// and has no order among concurrent publishers.
+// A queued handler has one call at a time, unless it has Workers. A sync handler runs in as many goroutines
+// as publish to it, and has no order among concurrent publishers.
 //
 // # Queues
 //
 // A queue never holds more than its capacity, and an event leaves it when its handler starts. By default
 // a full queue drops the new event, for its own subscription only; [OnFull] offers three other policies,
 // of which only [Block] can make a publisher wait. Every event offered to a queue ends in exactly one of
-// the five [Counts]. An idle subscription has no goroutine and no timer.
+// the six [Counts]. An idle subscription has no timer, and no goroutine unless it is a Chan.
+//
+// # Waiting for room
+//
+// Publishers that wait for the same queues are admitted in order, and a newcomer takes only room that they
+// leave over. One that needs several queues gets in provided that each keeps taking events; while one of them
+// is stuck, publishers that need only the others go on. Fairness only delays: a publisher takes room that is
+// held for another if its context has ended, or if waiting would be [ErrWouldDeadlock]. A wait that has
+// lasted five seconds is logged, at most once a second for each subscription.
 //
 // # Failures
 //
@@ -64,14 +75,16 @@
 // its Async queue goes idle. After that it is an ordinary context, which may be kept and used for ever.
 //
 // A sync handler's context derives from the publisher's. A queued handler's has the publisher's values,
-// but the cancellation, deadline and cause of its drainer; for Async, only a [Bus.Shutdown] that runs out
-// of time cancels it. When queued handlers publish one after another, values are passed on through
+// but the cancellation, deadline and cause of its drainer; for Async, only a Shutdown that runs out
+// of time cancels it (a subscription that ended while the bus was open may be beyond its reach).
+// When queued handlers publish one after another, values are passed on through
 // 32 queues. After that the older ones are let go, so that an endless chain holds bounded memory.
 //
 // # Ending
 //
 // [Subscription.Unsubscribe] and [Bus.Close] never wait. [Bus.Flush] waits for the Async queues, and
-// [Bus.Shutdown] waits for all work in progress before it closes the bus.
+// [Bus.Shutdown] waits for all work in progress before it closes the bus. [Subscription.Shutdown] does the
+// same for one subscription, and a [SubscriptionSet] for those of one component.
 //
 // # Testing
 //

@@ -9,7 +9,7 @@ import (
 	"github.com/eventbus/eventbus/internal/linked"
 )
 
-// How long queues hold room for a line the first time. Each lapse doubles it.
+// How long queues hold room for a line the first time.
 const firstHold = time.Millisecond
 
 // The arrival of a publisher that is behind every waiter.
@@ -20,7 +20,8 @@ const newcomer = math.MaxUint64
 // A waiter that needs several busy queues would never find room in all of them at once, so they hold a slot
 // for it. But holding one for ever would let a stuck queue stop the others, and only time tells stuck from
 // slow. So a hold begins only when each queue that the waiter lacks has moved, and it lapses; the next
-// waits for them to move again, and lasts twice as long.
+// waits for them to move again, and lasts longer: twice as long, or up to eight times if they took that long
+// to move.
 type line struct {
 	queues  []*queue
 	waiters linked.List[waiter]
@@ -29,7 +30,8 @@ type line struct {
 	held     int // slots, in each of the queues
 	patience time.Duration
 	timer    *time.Timer
-	lapsedAt uint64
+	lapsedAt uint64        // by the wait list's clock
+	lapsed   time.Duration // the same by the bus's; 0 once a hold has taken it into account
 }
 
 // queueWaiters is what a queue knows of those who need its room. It is made at the first wait.
@@ -192,12 +194,15 @@ func (wl *waitList) hold(l *line, slots int) {
 	b := wl.bus
 	b.fills++
 	l.setHeld(slots)
+	if l.lapsed != 0 {
+		l.patience, l.lapsed = max(2*l.patience, min(8*l.patience, b.now()-l.lapsed+l.patience)), 0
+	}
 	var timer *time.Timer
 	timer = time.AfterFunc(l.patience, func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		if l.timer == timer {
-			l.patience, l.lapsedAt = 2*l.patience, wl.tick()
+			l.lapsedAt, l.lapsed = wl.tick(), b.now()
 			wl.release(l)
 			wl.serve()
 		}

@@ -3,13 +3,14 @@ package eventbus
 import (
 	"reflect"
 
+	"github.com/eventbus/eventbus/internal/keyed"
 	"github.com/eventbus/eventbus/internal/pattern"
 )
 
 // An Event is a payload with its origin, as [Match] delivers it.
 type Event[T any] struct {
 	Topic    string
-	Sequence uint64 // 0 in a predicate, which runs before the event has one
+	Sequence uint64 // 0 in a predicate or a Key, which run before the event has one
 	Value    T
 }
 
@@ -49,9 +50,9 @@ func (e Event[T]) payload() any { return e.Value }
 func wrapping[T any](to sink[Event[T]], topic string) sink[T] {
 	s := convert(to, func(v T, sequence uint64) Event[T] { return Event[T]{topic, sequence, v} })
 	if forward := s.forward; forward != nil {
-		s.forward = func(e event[T]) {
+		s.forward = func(e event[T], key keyed.Key) bool {
 			e.wrapped = true
-			forward(e)
+			return forward(e, key)
 		}
 	}
 	if to.plain != nil {

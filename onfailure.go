@@ -16,12 +16,12 @@ func (s *Subscription) failure(e event[any], err error) pendingFailure {
 	if e.wrapped {
 		e.value = e.value.(interface{ payload() any }).payload()
 	}
-	return pendingFailure{&Failure{s.delivery(s.topicOf(&e.metadata), e.sequence), e.value, err}, e.metadata}
+	return pendingFailure{&Failure{s.delivery(s.topicOf(&e.stamp), e.sequence), e.value, err}, e.metadata}
 }
 
-// topicOf names the topic of an event, whose metadata may be nil.
-func (s *Subscription) topicOf(m *metadata) string {
-	if m == nil || m.topic == nil {
+// topicOf names the topic of an event, whose stamp may be empty.
+func (s *Subscription) topicOf(m *stamp) string {
+	if m.topic == nil {
 		return s.origin.topics[0].name
 	}
 	return m.topic.name

@@ -62,32 +62,32 @@ type SubscribeOption func(options) options
 func Buffered(capacity int) SubscribeOption { return queued(ModeBuffered, capacity) }
 
 // Async queues up to capacity events, and hands them to the handler in the background, in order
-// and one at a time. The subscription has a goroutine only while it has events.
+// and, unless there are [Workers], one at a time. The subscription has a goroutine only while it has events.
 // The queue grows as it is needed, and never past 2^30 events.
 func Async(capacity int) SubscribeOption { return queued(ModeAsync, capacity) }
 
 func queued(mode Mode, capacity int) SubscribeOption {
-	return func(t options) options {
+	return func(o options) options {
 		if capacity < 1 {
-			t.reject("capacity %d is below 1", capacity)
+			o.reject("capacity %d is below 1", capacity)
 		}
-		set(&t, "mode", &t.mode, mode)
-		set(&t, "capacity", &t.capacity, min(capacity, maxCapacity))
-		return t
+		set(&o, "mode", &o.mode, mode)
+		set(&o, "capacity", &o.capacity, min(capacity, maxCapacity))
+		return o
 	}
 }
 
 // OnFull sets what a full queue does. It needs [Buffered] or [Async].
 func OnFull(policy Overflow) SubscribeOption {
-	return func(t options) options {
+	return func(o options) options {
 		if policy > Block {
-			t.reject("unknown overflow policy %d", policy)
+			o.reject("unknown overflow policy %d", policy)
 		}
-		if t.hasPolicy && t.policy != policy {
-			t.reject("conflicting options: the overflow policy is both %v and %v", t.policy, policy)
+		if o.hasPolicy && o.policy != policy {
+			o.reject("conflicting options: the overflow policy is both %v and %v", o.policy, policy)
 		}
-		t.policy, t.hasPolicy = policy, true
-		return t
+		o.policy, o.hasPolicy = policy, true
+		return o
 	}
 }
 
@@ -96,12 +96,12 @@ func OnFull(policy Overflow) SubscribeOption {
 // full. No timer runs.
 // It needs [Buffered] or [Async], and cannot be used with [Block].
 func MaxAge(d time.Duration) SubscribeOption {
-	return func(t options) options {
+	return func(o options) options {
 		if d <= 0 {
-			t.reject("MaxAge %v is not positive", d)
+			o.reject("MaxAge %v is not positive", d)
 		}
-		set(&t, "MaxAge", &t.maxAge, d)
-		return t
+		set(&o, "MaxAge", &o.maxAge, d)
+		return o
 	}
 }
 
@@ -109,18 +109,18 @@ func MaxAge(d time.Duration) SubscribeOption {
 // publishers race. It ends when that event has been handled, has failed or has expired; its
 // stats say which.
 func Once() SubscribeOption {
-	return func(t options) options {
-		t.once = true
-		return t
+	return func(o options) options {
+		o.once = true
+		return o
 	}
 }
 
 // Named sets the name that failures, logs and stats give the subscription. It need not be unique.
 // The default is the name of the handler's function.
 func Named(name string) SubscribeOption {
-	return func(t options) options {
-		set(&t, "name", &t.name, name)
-		return t
+	return func(o options) options {
+		set(&o, "name", &o.name, name)
+		return o
 	}
 }
 
@@ -128,44 +128,92 @@ func Named(name string) SubscribeOption {
 type options struct {
 	name      string
 	capacity  int
+	workers   int
+	attempts  int
+	batch     int // the size, for SubscribeBatch
 	maxAge    time.Duration
+	linger    time.Duration
+	timeout   time.Duration
+	backoff   time.Duration
+	key       keyOption
 	mode      Mode
 	policy    Overflow
 	hasPolicy bool
 	once      bool
+	coalesce  bool
+	channel   bool // for Chan
 	err       error
 }
 
-func optionsOf(opts []SubscribeOption) (t options) {
+func optionsOf(opts []SubscribeOption) (o options) {
 	for _, opt := range opts {
 		if opt == nil {
-			t.reject("nil option")
-			return t
+			o.reject("nil option")
+			return o
 		}
-		t = opt(t)
+		o = opt(o)
 	}
+	return o
+}
+
+// checkCombination rejects options that do not go together, or with the source.
+func (o *options) checkCombination(from *origin) {
+	sync, async, keyed := o.mode == ModeSync, o.mode == ModeAsync, o.key != nil
 	switch {
-	case t.mode == ModeSync && t.hasPolicy:
-		t.reject("OnFull needs a queue: add Buffered or Async")
-	case t.mode == ModeSync && t.maxAge != 0:
-		t.reject("MaxAge needs a queue: add Buffered or Async")
-	case t.policy == Block && t.maxAge != 0:
-		t.reject("MaxAge conflicts with Block, which loses no event")
+	case sync && o.hasPolicy:
+		o.reject("OnFull needs a queue: add Buffered or Async")
+	case sync && o.maxAge != 0:
+		o.reject("MaxAge needs a queue: add Buffered or Async")
+	case sync && o.coalesce:
+		o.reject("Coalesce needs a queue: add Buffered or Async")
+	case sync && o.batch != 0:
+		o.reject("SubscribeBatch needs a queue: add Buffered or Async")
+	case sync && from.kept:
+		o.reject("a subscription to a State or a Table needs a queue: add Buffered or Async, with Coalesce or OnFull")
+	case !async && o.workers != 0:
+		o.reject("Workers needs Async: add it, in place of any Buffered")
+	case !async && o.linger != 0:
+		o.reject("Linger needs Async: add it, in place of any Buffered")
+	case !async && o.attempts != 0:
+		o.reject("Retry needs Async: add it, in place of any Buffered")
+
+	case o.policy == Block && o.maxAge != 0:
+		o.reject("MaxAge conflicts with Block, which loses no event")
+	case o.maxAge != 0 && o.maxAge <= o.linger:
+		o.reject("MaxAge %v would expire events while they Linger for %v: make it the longer", o.maxAge, o.linger)
+	case o.once && o.workers != 0:
+		o.reject("Once conflicts with Workers, as there is only one event: remove either")
+	case o.once && o.coalesce:
+		o.reject("Once conflicts with Coalesce, as there is only one event: remove either")
+	case o.once && o.linger != 0:
+		o.reject("Once conflicts with Linger, as there is only one event: remove either")
+	case o.once && o.batch != 0:
+		o.reject("Once conflicts with SubscribeBatch, as there is only one event: use Subscribe")
+	case o.workers != 0 && o.batch != 0:
+		o.reject("Workers conflicts with SubscribeBatch: remove it, or share out each batch in the handler")
+
+	case keyed && o.workers == 0 && !o.coalesce:
+		o.reject("Key does nothing alone: add Workers or Coalesce")
+	case !keyed && o.coalesce && (o.capacity != 1 || o.workers != 0):
+		o.reject("Coalesce without a Key keeps one event in all: add a Key, or ask for capacity 1 and no Workers")
+	case from.kept && !o.coalesce && !o.hasPolicy:
+		o.reject("a subscription to a State or a Table would go stale in silence when its queue is full: add Coalesce or OnFull")
+	case from.kept && o.workers != 0 && !keyed:
+		o.reject("Workers could handle an older value of a State or a Table after a newer: add a Key")
 	}
-	return t
 }
 
-func (t *options) reject(format string, args ...any) {
-	if t.err == nil {
-		t.err = invalid(format, args...)
+func (o *options) reject(format string, args ...any) {
+	if o.err == nil {
+		o.err = invalid(format, args...)
 	}
 }
 
-// set gives a term its value, unless an earlier option gave it another.
-func set[V comparable](t *options, what string, term *V, v V) {
+// set gives an option its value, unless an earlier option gave it another.
+func set[V comparable](o *options, what string, field *V, v V) {
 	var unset V
-	if *term != unset && *term != v {
-		t.reject("conflicting options: the %s is both %v and %v", what, *term, v)
+	if *field != unset && *field != v {
+		o.reject("conflicting options: the %s is both %v and %v", what, *field, v)
 	}
-	*term = v
+	*field = v
 }

@@ -3,6 +3,8 @@ package eventbus
 import (
 	"context"
 	"errors"
+
+	"github.com/eventbus/eventbus/internal/keyed"
 )
 
 var errNilPayload = invalid("nil payload")
@@ -60,18 +62,21 @@ func (t *Topic[T]) publish(ctx context.Context, v *T) (Report, error) {
 
 	// Learn who publishes, and run the predicates and key functions.
 	b := t.bus
-	p := publication{metadata: metadata{topic: &t.topic}, ctx: ctx, bare: ctx == context.Background()}
+	p := publication{metadata: metadata{stamp: stamp{topic: &t.topic}}, ctx: ctx, bare: ctx == context.Background()}
 	if !p.bare {
 		p.identify()
 	}
 	var chosen *selection[T]
 	if from := t.selectors.Load(); from != nil {
-		chosen = t.choose(from, *v)
+		chosen = t.choose(from, v)
 	}
 
 	// Admit the event, or wait for room and be admitted.
 	var handlers []*route[T]
 	b.mu.Lock()
+	if chosen != nil {
+		chosen.catchUp(t, v)
+	}
 	err := b.lifecycle.admits(p.caller)
 	switch {
 	case err != nil:
@@ -139,18 +144,26 @@ func (t *Topic[T]) admitLocked(p *publication, v *T, chosen *selection[T]) []*ro
 	return handlers
 }
 
-// offerLocked gives the event to the queue of each open route.
+// offerLocked gives the event to the queue of each open route. None of them has a Key.
 func offerLocked[T any](p *publication, routes []*route[T], v *T) {
 	for _, r := range routes {
-		switch q := r.queue; {
-		case r.Gone():
-		case q.makeRoomLocked(p):
-			r.push(event[T]{entry[T]{p.sequence, *v}, p.metadata})
-			p.queued++
+		r.offerLocked(p, v, nil)
+	}
+}
+
+// offerLocked gives the event to the route's queue, if the route is open.
+func (r *route[T]) offerLocked(p *publication, v *T, key keyed.Key) {
+	switch q := r.queue; {
+	case r.Gone():
+	case q.makeRoomLocked(p, key):
+		p.queued++
+		if r.push(event[T]{entry[T]{p.sequence, *v}, p.metadata}, key) {
+			q.sub.countLocked(Counts{Superseded: 1})
+		} else {
 			p.topic.bus.totals.depth++
-			q.pushedLocked(p)
-		case q.refuseLocked(p):
-			p.addPending(p.failure(q.sub, *v, ErrQueueFull))
+			q.pushedLocked(p, key)
 		}
+	case q.refuseLocked(p):
+		p.addPending(p.failure(q.sub, *v, ErrQueueFull))
 	}
 }

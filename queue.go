@@ -4,40 +4,97 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/eventbus/eventbus/internal/keyed"
 	"github.com/eventbus/eventbus/internal/ring"
 )
 
 // A queue is the part of a subscription's buffer that does not depend on the payload type.
 // What changes in it is guarded by the bus's mutex.
 type queue struct {
-	backlog       *ring.Cursor
-	ready         chan struct{} // made on demand
-	maxAge        time.Duration
-	capacity      int32
-	policy        Overflow
-	mode          Mode
-	needsMetadata bool   // for every event
-	busy          bool   // it is being drained, or waits for a worker
-	next          *queue // in the run queue
-	slot          int32  // in its queueSet
+	attended  bool // a push need not wake anybody
+	stamped   bool // its events need stamps
+	busy      bool // it is being drained; an Async queue is busy from its first event until it is empty and idle
+	scheduled bool // it is in the run queue
+	policy    Overflow
+	mode      Mode
+	capacity  int32
+	waiting   *queueWaiters // nil until a publisher has had to wait
 
-	waiting      *queueWaiters // nil until a publisher has had to wait
+	backlog *ring.Cursor
+	sub     *Subscription
+	store   store
+	ready   chan struct{} // made on demand
+	counts  Counts
+	*features
+
+	// For the scheduler.
+	next         *queue // in the run queue
+	slot         int32  // in its queueSet
+	running      int32  // workers that drain it
+	scope        *scope // of those workers
 	cancellation atomic.Pointer[cancellation]
-
-	sub    *Subscription
-	store  store
-	counts Counts
 }
 
-func (q *queue) depth() int { return q.backlog.Len() }
+// features are what few queues use. All the others share plain, and never write to it.
+type features struct {
+	maxAge       time.Duration
+	workers      int
+	keyed        keyedEvents // nil for a ring
+	coalesces    bool
+	singleKey    bool // it coalesces with no Key, so it never lacks room
+	linger       *linger
+	loading      *loading
+	unsubscribed chan struct{} // for a Chan, and for Retry
+}
+
+var plain = features{workers: 1}
+
+func (q *queue) init(s *Subscription, o *options, events store) {
+	s.queue = q
+	q.sub, q.store, q.features = s, events, &plain
+	q.mode, q.policy, q.capacity = o.mode, o.policy, int32(o.capacity)
+	q.stamped, q.attended = o.maxAge > 0 || s.origin.several(), s.drainable
+	if o.channel {
+		q.ready = make(chan struct{}, 1)
+	}
+
+	f := features{maxAge: o.maxAge, workers: max(o.workers, 1), coalesces: o.coalesce, singleKey: o.coalesce && o.key == nil}
+	if o.linger > 0 {
+		f.linger = &linger{wait: o.linger, batch: o.batch}
+	}
+	if o.channel || o.attempts > 1 {
+		f.unsubscribed = make(chan struct{})
+	}
+	if f != plain || o.key != nil || s.origin.kept {
+		own := f
+		q.features = &own
+	}
+}
 
 // occupied is how much of the capacity is in use, as of the last syncLocked.
-func (q *queue) occupied() int { return q.backlog.Len() }
+func (q *queue) occupied() int {
+	if q.keyed != nil {
+		return q.keyed.Len()
+	}
+	return q.backlog.Len()
+}
 
-// lendsLocked reports whether a drain may take events without the mutex. With DropOldest or MaxAge a
-// publisher may remove events, and a publisher that waits must hear of each freed slot, so then it may not.
-func (q *queue) lendsLocked() bool {
-	return q.policy != DropOldest && q.maxAge == 0 && (!q.hasWaiters() || !q.lacksRoomLocked(newcomer))
+// depth also counts the kept events, which take none of the capacity.
+func (q *queue) depth() int {
+	if q.keyed != nil {
+		return q.keyed.Len() + q.keyed.Seeds()
+	}
+	return q.backlog.Len()
+}
+
+func (q *queue) atCapacity() bool { return q.occupied() >= int(q.capacity) }
+
+// readyLocked reports whether a drain could take an event now.
+func (q *queue) readyLocked() bool {
+	if q.keyed != nil {
+		return q.loading == nil && q.keyed.Ready(q.withheld())
+	}
+	return q.backlog.Len() > q.withheld()
 }
 
 // syncLocked brings the depth and the counts up to date with a drain that runs unlocked.
@@ -49,8 +106,10 @@ func (q *queue) recallLocked() { q.claimedLocked(q.backlog.Recall()) }
 // claimedLocked counts events that a drain took unlocked. It takes one only after the one before
 // has succeeded, so each claim stands for one success, and handling needs no counter of its own.
 func (q *queue) claimedLocked(n int) {
-	q.sub.bus.totals.depth -= n
-	q.succeededLocked(n)
+	if n > 0 {
+		q.sub.bus.totals.depth -= n
+		q.succeededLocked(n)
+	}
 }
 
 func (q *queue) succeededLocked(n int) {
@@ -58,81 +117,33 @@ func (q *queue) succeededLocked(n int) {
 	q.counts.Succeeded += uint64(n)
 }
 
-func (q *queue) atCapacity() bool { return q.occupied() >= int(q.capacity) }
-
-// makeRoomLocked reports whether the queue's capacity or its policy let it take the event.
-func (q *queue) makeRoomLocked(p *publication) bool {
-	if q.maxAge > 0 {
-		p.admitted = p.topic.bus.now()
-	}
-	if !q.backlog.Cramped() {
-		return true
-	}
-	if q.syncLocked(); !q.backlog.Cramped() {
-		return true
-	}
-	if !q.atCapacity() {
-		q.recallLocked()
-		q.store.grow()
-		return true
-	}
-	for q.expiredLocked(p.admitted) {
-		p.addPending(q.loseLocked(nil, ErrExpired, Counts{Expired: 1})...)
-	}
-	if q.atCapacity() && q.policy == DropOldest {
-		p.dropped++
-		p.addPending(q.loseLocked(nil, ErrQueueFull, Counts{Dropped: 1})...)
-	}
-	return !q.atCapacity()
-}
-
-// expiredLocked reports whether the oldest event is past its age.
-func (q *queue) expiredLocked(now time.Duration) bool {
-	return q.maxAge > 0 && q.depth() > 0 && now-q.store.oldest().admitted > q.maxAge
-}
-
-// loseLocked removes the oldest event unhandled, and appends its failure if that is to be reported.
-func (q *queue) loseLocked(pending []pendingFailure, cause error, count Counts) []pendingFailure {
-	s := q.sub
-	s.bus.totals.depth--
-	s.countLocked(count)
-	// Evictions are what DropOldest is for, so they are not worth a line in the log.
-	routine := s.bus.onFailure == nil && cause == ErrQueueFull //nolint:errorlint // never wrapped here
-	if e := q.store.evict(!routine); !routine && s.shouldReportLocked(e.values) {
-		pending = append(pending, s.failure(e, cause))
-	}
-	return pending
-}
-
-// refuseLocked drops the event that found no room, and says whether that is to be reported.
-func (q *queue) refuseLocked(p *publication) (report bool) {
-	p.dropped++
-	q.sub.countLocked(Counts{Dropped: 1})
-	if q.policy == Disconnect {
-		q.sub.sealLocked(ErrQueueFull)
-	}
-	return q.sub.shouldReportLocked(p.values)
-}
-
-// pushedLocked sees to it that an event just queued gets drained, and that publishers look for room
-// if it has filled a blocking queue.
-func (q *queue) pushedLocked(p *publication) {
+// pushedLocked follows the queueing of an event that replaced none.
+func (q *queue) pushedLocked(p *publication, key keyed.Key) {
 	b := p.topic.bus
-	if q.policy == Block && q.atCapacity() {
-		b.fills++
-		b.waiters.recheck(q) // for a deadlock
+	if q.policy == Block {
+		if q.atCapacity() {
+			b.fills++
+			b.waiters.recheck(q) // for a deadlock
+		}
+		if q.coalesces {
+			b.waiters.keyQueued(q, key)
+		}
+	}
+	if q.linger != nil {
+		q.lingerLocked(1)
 	}
 	if q.mode == ModeBuffered {
-		q.remindLocked()
-	} else if !q.busy && b.scheduler.wakeLocked(q) {
+		putToken(q.ready)
+	} else if b.scheduler.wakeLocked(q) {
 		p.startWorker = true
 	}
 }
 
-// restLocked follows a drain.
+// restLocked follows the last drain.
 func (q *queue) restLocked() {
-	q.busy = false
-	q.backlog.Rewind()
+	if q.busy = false; q.depth() == 0 {
+		q.store.rest()
+	}
 	q.sub.endIfSettledLocked()
 }
 
@@ -143,29 +154,11 @@ func (q *queue) remindLocked() {
 	}
 }
 
-func (q *queue) discardLocked() {
-	q.recallLocked()
-	n := q.depth()
-	q.sub.bus.totals.depth -= n
-	q.sub.countLocked(Counts{Discarded: uint64(n)})
-	q.store.clear()
-}
-
-// abandonLocked empties an Async queue at a shutdown's deadline.
-func (q *queue) abandonLocked(pending []pendingFailure) (abandoned int, _ []pendingFailure) {
-	for q.recallLocked(); q.depth() > 0; abandoned++ {
-		pending = q.loseLocked(pending, ErrClosed, Counts{Dropped: 1})
-		if q.sub.reason == nil {
-			q.sub.reason = ErrClosed
-		}
-	}
-	return abandoned, pending
-}
-
 // freeLocked lets go of all that an ended subscription could otherwise keep alive.
 func (q *queue) freeLocked() {
 	q.store.free()
-	if c := q.cancellation.Load(); c != nil {
+	// A bus that is closing may yet have to cancel work that a handler left running.
+	if c := q.cancellation.Load(); c != nil && q.sub.bus.lifecycle.open() {
 		c.detach()
 	}
 }

@@ -44,11 +44,9 @@ func (r *registry) addSubscription(s *Subscription, handler uintptr) {
 	if s.name == "" {
 		s.name = r.funcName(handler)
 	}
-	drainable := s.mode == ModeBuffered
-	s.id = r.ids.next(drainable)
-	s.order = r.ids.issued()
+	s.id = r.ids.next(s.drainable)
 	r.subscriptions.Add((*listedSubscription)(s))
-	if drainable {
+	if s.drainable {
 		r.buffered[s.id] = s.queue
 	}
 }
@@ -79,14 +77,12 @@ func (c *idCounter) next(drainable bool) SubscriptionID {
 	return SubscriptionID(2 * c.even)
 }
 
-func (c *idCounter) issued() uint64 { return c.odd + c.even }
-
 func (c *idCounter) checkBuffered(id SubscriptionID) error {
 	switch n := uint64(id); {
 	case n%2 == 1 && n/2 < c.odd:
 		return nil
 	case n%2 == 0 && n != 0 && n/2 <= c.even:
-		return invalid("the subscription is not Buffered")
+		return invalid("the subscription is not Buffered, or is a Chan, which its reader drains")
 	}
 	return invalid("this bus never issued that id")
 }

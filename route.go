@@ -16,22 +16,23 @@ type route[T any] struct {
 
 	sink[T]
 	topic *Topic[T]
+	order uint64 // among the routes of the topic, which is that of their subscriptions
+	first bool   // of its subscription's routes on the topic
 
 	// Copied from the subscription, so that a publish need not read it.
-	queue *queue
-	order uint64
-	once  bool
+	once, merged bool
+	queue        *queue
 }
 
 func (t *Topic[T]) newRoute(to sink[T]) *route[T] {
-	return &route[T]{sink: to, topic: t, queue: to.sub.queue, once: to.sub.once}
+	return &route[T]{sink: to, topic: t, queue: to.sub.queue, once: to.sub.once, merged: to.sub.origin.merged}
 }
 
 // Gone reports whether the route is closed.
 func (r *route[T]) Gone() bool { return r.until.Load() != math.MaxUint64 }
 
-// An attachment is where a subscription gets its events: a route on a topic or in an index, the watcher
-// of a pattern, or several of those.
+// An attachment is where a subscription gets its events: a route on a topic, in an index or in a table,
+// the watcher of a pattern, or several of those.
 type attachment interface {
 	attachLocked()
 	detachLocked()
@@ -51,10 +52,10 @@ func (all attachments) detachLocked() {
 	}
 }
 
-// list returns where a route that is in no index belongs on its topic.
+// list returns where a route that is in no index or table belongs on its topic.
 func (r *route[T]) list() *roster.List[*route[T]] {
 	switch {
-	case r.keep != nil || r.once:
+	case r.keep != nil || r.then != nil || r.once:
 		return &r.topic.filtered
 	case r.queue != nil:
 		return &r.topic.queues
@@ -79,12 +80,19 @@ func (r *route[T]) detachLocked() {
 }
 
 func (r *route[T]) openLocked() {
-	r.order = r.sub.order
+	t := r.topic
+	t.opened++
+	r.order = t.opened
 	r.until.Store(math.MaxUint64)
-	r.topic.routes++
+	// The routes of a subscription on one topic are opened one after another.
+	if r.first = t.lastSubscriber != r.sub.id; r.first {
+		t.lastSubscriber = r.sub.id
+		t.subscriptions++
+	}
 }
 
 func (r *route[T]) closeLocked() {
-	r.until.Store(r.topic.bus.sequence)
-	r.topic.routes--
+	if r.until.Store(r.topic.bus.sequence); r.first {
+		r.topic.subscriptions--
+	}
 }

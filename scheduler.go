@@ -14,6 +14,7 @@ type scheduler struct {
 	// Guarded by bus.mu.
 	busy     queueSet // the queues that have events or a running handler
 	idle     signal   // busy has become empty
+	flushes  int      // calls of Flush that wait, during which nothing lingers
 	runQueue runQueue
 	spare    int      // workers that were started and have yet to run
 	drains   []*drain // spent ones, to use again
@@ -25,15 +26,44 @@ func (s *scheduler) init(b *Bus) {
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 }
 
-// wakeLocked lines an idle queue up for a worker, and reports whether the caller must start one.
+// wakeLocked counts a queue that has events as busy, and lines it up for a worker if it can use one more. It
+// reports whether the caller must start that worker.
 func (s *scheduler) wakeLocked(q *queue) (start bool) {
-	q.busy = true
-	s.busy.add(q)
+	if !q.busy {
+		q.busy, q.attended = true, q.workers == 1 && q.linger == nil
+		s.busy.add(q)
+	}
+	if q.scheduled || int(q.running) >= q.workers || !q.readyLocked() {
+		return false
+	}
+	q.scheduled = true
 	s.runQueue.push(q)
 	if start = s.spare == 0; start {
 		s.spare = 1
 	}
 	return start
+}
+
+// updateLocked follows any change to a busy queue but a push: it gets the queue a worker, or lets it rest.
+func (s *scheduler) updateLocked(q *queue) {
+	if q.depth() > 0 {
+		if s.wakeLocked(q) {
+			go s.worker()
+		}
+	} else if q.running == 0 && !q.scheduled && q.loading == nil {
+		q.attended = false
+		s.busy.remove(q)
+		if q.restLocked(); len(s.busy) == 0 {
+			s.idle.fire()
+		}
+	}
+}
+
+// hurryLocked ends the lingering of every queue.
+func (s *scheduler) hurryLocked() {
+	for _, q := range s.busy {
+		q.hurryLocked()
+	}
 }
 
 // work is the life of a worker.
@@ -57,39 +87,42 @@ func (s *scheduler) work() {
 		q.store.consume(d)
 		s.endLocked(d)
 		d = nil
-		s.busy.remove(q)
-		if q.restLocked(); len(s.busy) == 0 {
-			s.idle.fire()
-		}
 	}
 	s.bus.mu.Unlock()
 }
 
 func (s *scheduler) beginLocked(q *queue) (d *drain) {
+	q.scheduled = false
+	if q.running++; q.running == 1 {
+		q.scope = s.scopes.take()
+		q.scope.Context, q.scope.queue, q.scope.who = (*asyncContext)(q), q, s.bus.number
+	}
 	if last := len(s.drains) - 1; last >= 0 {
 		d, s.drains = s.drains[last], s.drains[:last]
 	} else {
 		d = new(drain)
 	}
-	d.queue, d.budget, d.scope = q, unlimited, s.scopes.take()
-	d.scope.Context, d.scope.queue, d.scope.who = (*asyncContext)(q), q, s.bus.number
+	d.queue, d.budget, d.scope = q, unlimited, q.scope
 	return d
 }
 
 func (s *scheduler) endLocked(d *drain) {
-	d.scope.end()
+	q := d.queue
 	*d = drain{}
 	s.drains = append(s.drains, d)
+	if q.running--; q.running == 0 {
+		q.scope.end()
+		q.scope = nil
+	}
+	s.updateLocked(q)
 }
 
 // handOver leaves a queue to a new worker, when user code is exiting the goroutine of its own.
 func (s *scheduler) handOver(d *drain) {
 	s.bus.mu.Lock()
 	defer s.bus.mu.Unlock()
-	s.runQueue.push(d.queue)
+	d.settleLocked()
 	s.endLocked(d)
-	s.spare++
-	go s.worker()
 }
 
 // A runQueue is the Async queues that wait for a worker, in the order that they were woken.

@@ -8,7 +8,7 @@ import (
 var errOwnCaller = fmt.Errorf("%w: it would wait for the handler that called it", ErrWouldDeadlock)
 
 // Flush waits until every [Async] queue is empty and idle at the same moment. That takes in the
-// events that their handlers publish meanwhile, and their calls of [OnFailure]. It returns the
+// events that their handlers publish meanwhile, and their calls of [OnFailure]. It ends any [Linger]. It returns the
 // context's error if ctx ends first, and [ErrWouldDeadlock] if ctx is that of a handler which it
 // would wait for.
 func (b *Bus) Flush(ctx context.Context) error {
@@ -26,6 +26,9 @@ func (b *Bus) Flush(ctx context.Context) error {
 		return refuse("flush", errOwnCaller)
 	}
 	defer b.waits.remove(wait)
+	b.scheduler.flushes++
+	defer func() { b.scheduler.flushes-- }()
+	b.scheduler.hurryLocked()
 	if err := b.scheduler.idle.wait(ctx, &b.mu); err != nil {
 		return refuse("flush", err)
 	}
@@ -69,6 +72,7 @@ func (b *Bus) Shutdown(ctx context.Context) error {
 	}
 	b.lifecycle.advance(stateShuttingDown)
 	b.waiters.refuseAll()
+	b.scheduler.hurryLocked()
 	err := b.awaitQuiet(ctx)
 	b.waits.remove(wait)
 	if err == nil {
@@ -77,16 +81,18 @@ func (b *Bus) Shutdown(ctx context.Context) error {
 		return nil
 	}
 	cut := &ShutdownError{Err: err, busy: b.describeBusyLocked()}
+	var cancellations []*cancellation
+	for _, s := range b.registry.subscriptions.Snapshot() {
+		if s.queue != nil && s.queue.cancellation.Load() != nil {
+			cancellations = append(cancellations, s.queue.cancellation.Load())
+		}
+	}
 	b.closeLocked()
 	var pending []pendingFailure
-	var cancellations []*cancellation
 	for _, q := range b.scheduler.busy {
 		var abandoned int
 		abandoned, pending = q.abandonLocked(pending)
 		cut.Abandoned += abandoned
-		if c := q.cancellation.Load(); c != nil {
-			cancellations = append(cancellations, c)
-		}
 	}
 	b.mu.Unlock()
 

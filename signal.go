@@ -44,3 +44,12 @@ func putToken(c chan struct{}) {
 	default:
 	}
 }
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

@@ -11,9 +11,9 @@ import (
 // subscription and no other. To publish from a handler, pass on the context that it was given.
 type Handler[T any] func(context.Context, T) error
 
-// A Source is a selection of events: a [Topic], or what [Match], [OfType], an [Index] or a
-// [RangeIndex] returns. It does nothing until Subscribe, which also reports any mistake in making
-// it, and it can be used any number of times.
+// A Source is a selection of events: a [Topic], a [State] or a [Table], or what [Match], [OfType],
+// [Merge], an [Index] or a [RangeIndex] returns. It does nothing until Subscribe, which also reports any
+// mistake in making it, and it can be used any number of times.
 type Source[T any] interface {
 	// Where narrows the source to the events for which keep is true. The predicate runs in the
 	// publisher's goroutine before the event is admitted, so what it rejects takes no room in a
@@ -42,6 +42,8 @@ type origin struct {
 	name     string // for stats and errors
 	topics   []*topic
 	patterns []topicPattern
+	merged   bool // a topic may have several routes to one subscription
+	kept     bool // there is a State or a Table
 }
 
 // several reports whether the events may be of more than one topic.

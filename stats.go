@@ -12,11 +12,12 @@ const chunkSize = 128
 // Counts say what became of events. Every event offered to a queue ends in exactly one of them.
 // A sync subscription counts only Failed; its successes are in each [Report].
 type Counts struct {
-	Succeeded uint64 // a queued handler returned nil; sync successes are not counted
-	Failed    uint64 // any handler did not, or a predicate or key function panicked
-	Dropped   uint64 // the queue was full, or Shutdown ran out of time
-	Expired   uint64 // the event was past its MaxAge
-	Discarded uint64 // the event was still queued at Unsubscribe
+	Succeeded  uint64 // a queued handler returned nil; sync successes are not counted
+	Failed     uint64 // any handler did not, or a predicate or key function panicked
+	Dropped    uint64 // the queue was full, or Shutdown ran out of time
+	Expired    uint64 // the event was past its MaxAge
+	Discarded  uint64 // the event was still queued at Unsubscribe
+	Superseded uint64 // a newer event with its key took its place, under Coalesce
 }
 
 func (c *Counts) add(more Counts) {
@@ -25,16 +26,17 @@ func (c *Counts) add(more Counts) {
 	c.Dropped += more.Dropped
 	c.Expired += more.Expired
 	c.Discarded += more.Discarded
+	c.Superseded += more.Superseded
 }
 
 // SubscriptionStats describe a subscription at one moment.
 type SubscriptionStats struct {
 	ID       SubscriptionID
 	Name     string
-	Source   string // the topic's name, or the pattern
+	Source   string // the topic's name or the pattern; for a Merge, those of its sources
 	Mode     Mode
 	Capacity int
-	Depth    int // events in the queue; one that is being handled has left it
+	Depth    int // events in the queue, kept ones too; one that is being handled has left it
 	Counts
 	Waiting int // publishers that wait for room in the queue
 }
@@ -69,7 +71,7 @@ func (b *Bus) Stats() Stats {
 	for chunk := range slices.Chunk(topics, chunkSize) {
 		b.mu.Lock()
 		for _, t := range chunk {
-			stats.Topics = append(stats.Topics, TopicStats{t.name, t.payload.String(), t.routes, t.published})
+			stats.Topics = append(stats.Topics, TopicStats{t.name, t.payload.String(), t.subscriptions, t.published})
 		}
 		b.mu.Unlock()
 	}

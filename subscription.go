@@ -11,7 +11,6 @@ type Subscription struct {
 	bus    *Bus
 	id     SubscriptionID
 	name   string
-	order  uint64 // among the subscriptions of the bus
 	origin *origin
 	queue  *queue // nil in ModeSync
 
@@ -26,8 +25,9 @@ type Subscription struct {
 	unlisted   bool
 	ended      bool
 
-	mode Mode
-	once bool
+	mode      Mode
+	once      bool
+	drainable bool // by Drain: it is Buffered, and no Chan
 }
 
 // A listedSubscription is a subscription as a member of the bus's list.
@@ -56,30 +56,34 @@ func (s *Subscription) Unsubscribe() {
 	}
 	s.bus.mu.Lock()
 	defer s.bus.mu.Unlock()
+	s.unsubscribeLocked()
+	s.bus.waiters.serve()
+}
+
+func (s *Subscription) unsubscribeLocked() {
 	if s.ended || s.unlisted {
 		return
 	}
+	s.reason, s.owed = nil, false
+	s.unlistLocked()
 	if s.queue != nil {
 		s.queue.discardLocked()
 	}
-	s.reason, s.owed = nil, false
-	s.unlistLocked()
 	s.sealLocked(nil)
-	s.bus.waiters.serve()
 }
 
 // Ready returns a channel that holds a token when a [Buffered] subscription may have events to drain.
 // The token is set when an event is queued and when a Drain leaves some behind, so a loop that drains
-// once for each token misses nothing. In the other modes the channel is never ready.
+// once for each token misses nothing. In the other modes, and for a [Chan], the channel is never ready.
 func (s *Subscription) Ready() <-chan struct{} {
-	if !s.valid() || s.mode != ModeBuffered {
+	if !s.valid() || !s.drainable {
 		return nil
 	}
 	s.bus.mu.Lock()
 	defer s.bus.mu.Unlock()
 	q := s.queue
 	if q.ready == nil {
-		q.ready = make(chan struct{}, 1)
+		q.ready, q.attended = make(chan struct{}, 1), false
 		q.remindLocked()
 	}
 	return q.ready
@@ -134,6 +138,7 @@ func (s *Subscription) sealLocked(reason error) {
 		s.attachment, s.reason = nil, reason
 		if s.queue != nil {
 			s.bus.waiters.recheck(s.queue)
+			s.queue.hurryLocked()
 		}
 	}
 	s.endIfSettledLocked()

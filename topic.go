@@ -28,6 +28,8 @@ type Topic[T any] struct {
 	queues   roster.List[*route[T]] // queued routes that take every event
 	filtered roster.List[*route[T]] // routes that must be asked about each event
 	indexes  []indexer[T]           // those that hold a route; replaced, never changed
+	tables   []keeper[T]            // only appended to
+	state    *State[T]
 }
 
 // topic is the part of a Topic that does not depend on its payload type.
@@ -38,11 +40,13 @@ type topic struct {
 	typed   interface{ routeTo(*watcher) attachment } // the Topic itself
 
 	// Guarded by bus.mu.
-	published uint64
-	cohorts   cohorts
-	routes    int
-	fillsSeen uint64   // bus.fills when each of its plain queues last had room
-	keyLog    throttle // for the failures of key functions
+	published      uint64
+	cohorts        cohorts
+	subscriptions  int
+	opened         uint64 // routes, ever
+	lastSubscriber SubscriptionID
+	fillsSeen      uint64   // bus.fills when each of its plain queues last had room
+	keyLog         throttle // for the failures of key functions
 }
 
 // NewTopic returns the topic of that name, and makes it if it is new.
@@ -81,6 +85,15 @@ func NewTopic[T any](b *Bus, name string) (*Topic[T], error) {
 	}
 	b.registry.addTopic(&t.topic)
 	return t, nil
+}
+
+// MustTopic is [NewTopic] for a program's start-up, where a mistake is a bug: it panics with the error.
+func MustTopic[T any](b *Bus, name string) *Topic[T] {
+	t, err := NewTopic[T](b, name)
+	if err != nil {
+		panic(err)
+	}
+	return t
 }
 
 // Name returns the topic's name.

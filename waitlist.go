@@ -18,6 +18,9 @@ type waitList struct {
 	needs   []*queue // scratch space
 	empty   signal   // the last waiter has gone
 
+	byKey        map[queueKey][]*waiter
+	replacements []*waiter // whose keys have just been queued, so that they need less room
+
 	// Each waiter is in one of these, in the order of arrival. See stalled.go.
 	recent, stalled linked.List[waiter]
 	timer           *time.Timer
@@ -28,8 +31,12 @@ type waiter struct {
 	publication
 	typed interface {
 		admitLocked()
-		// appendNeedsLocked appends the queues that must have room, in the order of subscription.
+		// appendNeedsLocked appends the queues that must have room, in the order of their ids.
 		appendNeedsLocked([]*queue) []*queue
+		// keysLocked returns the event's keys in blocking queues that coalesce.
+		keysLocked() []queueKey
+		// staleLocked reports whether a table has a subscription that has yet to be asked about the event.
+		staleLocked() bool
 	}
 
 	arrival        uint64
@@ -39,9 +46,12 @@ type waiter struct {
 	inLine, inList linked.Link[waiter]
 	edge           *waitEdge // nil unless the publisher is a handler
 
-	wake     chan struct{} // gets a token when it has finished
-	finished bool
-	err      error // nil if it was admitted
+	keys []queueKey
+
+	wake      chan bool // gets true when it has finished, and false when it must select again
+	selecting bool      // its publisher is doing that, so nobody else may look at its recipients
+	finished  bool
+	err       error // nil if it was admitted
 }
 
 func (wl *waitList) tick() uint64 {
@@ -57,8 +67,9 @@ func (wl *waitList) all() []*waiter {
 
 // join puts a publish in line, unless it would wait for itself.
 func (wl *waitList) join(w *waiter) {
-	w.arrival, w.wake = wl.tick(), make(chan struct{}, 1)
+	w.arrival, w.wake = wl.tick(), make(chan bool, 2)
 	wl.watch(w)
+	wl.indexKeys(w)
 	wl.review(w)
 	if w.caller != nobody && !w.finished {
 		wl.addEdge(w)
@@ -90,10 +101,8 @@ func (wl *waitList) addEdge(w *waiter) {
 
 // giveUp ends the wait of a publisher whose context has ended. It still takes room that is held for another.
 func (wl *waitList) giveUp(w *waiter, cause error) {
-	if !w.finished {
-		wl.review(w)
-	}
-	if w.finished {
+	defer wl.serve()
+	if wl.review(w); w.finished || w.selecting {
 		return
 	}
 	if full := w.line.full(); len(full) > 0 {
@@ -101,7 +110,22 @@ func (wl *waitList) giveUp(w *waiter, cause error) {
 	} else {
 		wl.admit(w)
 	}
-	wl.serve()
+}
+
+// resume follows a publisher's selecting again. If that did not return, the publish is over.
+func (wl *waitList) resume(w *waiter, returned bool) {
+	defer wl.serve()
+	switch w.selecting = false; {
+	case w.finished:
+	case !returned:
+		wl.finish(w, errPublishExited)
+	default:
+		wl.unindexKeys(w)
+		wl.indexKeys(w)
+		wl.release(w.line)
+		wl.recheckLine(w.line)
+		wl.review(w)
+	}
 }
 
 // refuseAll ends the waits that the bus's lifecycle no longer allows.
@@ -136,6 +160,7 @@ func (wl *waitList) serve() {
 			}
 		}
 		q.waiting.pending = false
+		wl.reviewReplacements()
 		wl.bus.waits.breakCycles(q)
 	}
 	wl.pending = emptied(wl.pending)
@@ -147,12 +172,12 @@ func (wl *waitList) advance(l *line) bool {
 	if q := l.blocker; q != nil && (l.held > 0 || !l.moved(q)) && q.lacksRoomLocked(w.arrival) {
 		return false
 	}
-	if wl.review(w); w.line != l {
-		return true
+	if wl.review(w); w.line != l || w.selecting {
+		return w.line != l
 	}
 	if l.findBlocker(); l.blocker == nil {
 		wl.admit(w)
-		return true
+		return w.finished
 	}
 	if l.held == 0 && l.moved(l.blocker) {
 		wl.hold(l, 1)
@@ -160,8 +185,11 @@ func (wl *waitList) advance(l *line) bool {
 	return false
 }
 
-// review puts w in the line for the queues that it needs now. They change as subscriptions come and go.
+// review puts w in the line for the queues that it needs now. They change as subscriptions and keys come and go.
 func (wl *waitList) review(w *waiter) {
+	if w.finished || w.selecting {
+		return
+	}
 	wl.needs = w.typed.appendNeedsLocked(wl.needs)
 	switch {
 	case len(wl.needs) == 0:
@@ -177,7 +205,14 @@ func (wl *waitList) review(w *waiter) {
 	wl.needs = emptied(wl.needs)
 }
 
+// admit admits the event of w, unless its publisher has to select again. Its line then keeps its room.
 func (wl *waitList) admit(w *waiter) {
+	if w.selecting = w.typed.staleLocked(); w.selecting {
+		wl.release(w.line)
+		wl.hold(w.line, w.line.waiters.Len())
+		w.wake <- false
+		return
+	}
 	w.typed.admitLocked()
 	if w.startWorker {
 		w.startWorker = false
@@ -195,11 +230,12 @@ func (wl *waitList) finish(w *waiter, err error) {
 	if w.edge != nil {
 		wl.bus.waits.remove(w.edge)
 	}
+	wl.unindexKeys(w)
 	if wl.unwatch(w); wl.len() == 0 {
 		wl.empty.fire()
 	}
 	w.finished, w.err = true, err
-	putToken(w.wake)
+	w.wake <- true
 }
 
 func names(queues []*queue) []string {

@@ -1,9 +1,8 @@
 // Package ring is a growable first-in, first-out buffer whose one consumer can take a run of
 // elements without holding the lock that guards everything else.
 //
-// The owner calls every method under a lock of its own, except [Batch.Claim]. While a batch is on
-// loan, the owner may push, [Cursor.Sync] and [Cursor.Recall]; it must recall the loan before it
-// does anything else.
+// The owner calls every method under a lock of its own, except [Loan.Claim]. During a loan, the owner
+// may push, [Cursor.Sync] and [Cursor.Recall]; it must recall the loan before it does anything else.
 package ring
 
 import "sync/atomic"
@@ -67,19 +66,35 @@ func (c *Cursor) advance(turn uint64) int {
 	return int(claimed)
 }
 
-// A Ring holds up to 2^30 elements, any of which may have a note. Notes are kept apart, so that
-// elements without one take less room in the processor's caches. The zero Ring is empty.
-type Ring[E, Note any] struct {
+// Columns hold a run of elements. Each may have a V and an S, which are kept apart, so that elements
+// without them take less room in the processor's caches. A column that no element needs is empty.
+type Columns[E, V, S any] struct {
+	Elements []E
+	Values   []V
+	Stamps   []S
+}
+
+// Reset empties the columns and keeps their capacity.
+func (c *Columns[E, V, S]) Reset() {
+	clear(c.Elements)
+	clear(c.Values)
+	*c = Columns[E, V, S]{c.Elements[:0], c.Values[:0], c.Stamps[:0]}
+}
+
+// A Ring holds up to 2^30 elements. Any may have a value, and either all or none have a stamp. The zero
+// Ring is empty.
+type Ring[E, V, S any] struct {
 	Cursor
 	// There is one slot more than room, so that no push lands on the element that the borrower
 	// has claimed and is still reading.
-	slots []E
-	notes []Note // nil until an element has one; zero for those that have none
+	elements []E
+	values   []V // nil until an element has one; zero for those that have none
+	stamps   *[]S
 }
 
 // Push adds a slot at the end, for the caller to fill. The ring must not be cramped.
-func (r *Ring[E, Note]) Push() *E {
-	slot := &r.slots[r.write]
+func (r *Ring[E, V, S]) Push() *E {
+	slot := &r.elements[r.write]
 	r.length++
 	if r.write++; r.write > r.room {
 		r.write = 0
@@ -87,23 +102,35 @@ func (r *Ring[E, Note]) Push() *E {
 	return slot
 }
 
-// NextNote points at the note of the element that will be pushed next, for the caller to fill.
-func (r *Ring[E, Note]) NextNote() *Note {
-	if r.notes == nil {
-		r.notes = make([]Note, len(r.slots))
+// SetValue gives a value to the element that will be pushed next.
+func (r *Ring[E, V, S]) SetValue(v V) {
+	if r.values == nil {
+		r.values = make([]V, len(r.elements))
 	}
-	return &r.notes[r.write]
+	r.values[r.write] = v
 }
 
-// FirstNote points at the note of the first element, which must have one.
-func (r *Ring[E, Note]) FirstNote() *Note { return &r.notes[r.first()] }
+// SetStamp gives a stamp to the element that will be pushed next.
+func (r *Ring[E, V, S]) SetStamp(s S) {
+	if r.stamps == nil {
+		stamps := make([]S, len(r.elements))
+		r.stamps = &stamps
+	}
+	(*r.stamps)[r.write] = s
+}
 
-// Pop moves the first element to e, and its note to note. The ring must not be empty.
-func (r *Ring[E, Note]) Pop(e *E, note *Note) {
+// FirstStamp points at the stamp of the first element, which must have one.
+func (r *Ring[E, V, S]) FirstStamp() *S { return &(*r.stamps)[r.first()] }
+
+// Pop moves the first element out, with what it has. The ring must not be empty.
+func (r *Ring[E, V, S]) Pop(e *E, v *V, s *S) {
 	i := r.first()
-	move(e, &r.slots[i])
-	if r.notes != nil {
-		move(note, &r.notes[i])
+	move(e, &r.elements[i])
+	if r.values != nil {
+		move(v, &r.values[i])
+	}
+	if r.stamps != nil {
+		*s = (*r.stamps)[i]
 	}
 	r.length--
 }
@@ -114,61 +141,74 @@ func move[E any](dst, src *E) {
 	*src = zero
 }
 
-// Grow doubles the slots, or adds as many as make room for limit elements.
-func (r *Ring[E, Note]) Grow(limit int) {
-	first, room := r.first(), min(2*int64(r.room)+1, int64(limit))
-	r.slots = unwrap(r.slots, first, r.Len(), int(room)+1)
-	if r.notes != nil {
-		r.notes = unwrap(r.notes, first, r.Len(), int(room)+1)
+// PopMany moves the first n elements to the end of dst.
+func (r *Ring[E, V, S]) PopMany(dst *Columns[E, V, S], n int) {
+	first := r.first()
+	dst.Elements = moveRun(dst.Elements, r.elements, first, n)
+	if r.values != nil {
+		dst.Values = moveRun(dst.Values, r.values, first, n)
 	}
-	r.room, r.write = int32(room), r.length
+	if r.stamps != nil {
+		dst.Stamps = moveRun(dst.Stamps, *r.stamps, first, n)
+	}
+	r.length -= int32(n)
 }
 
-func unwrap[E any](old []E, first, length, size int) []E {
-	slots := make([]E, size)
-	n := copy(slots[:length], old[first:])
-	copy(slots[n:length], old)
-	return slots
+// moveRun appends n slots of a column to dst, wrapping round its end, and clears them.
+func moveRun[E any](dst, column []E, first, n int) []E {
+	head := column[first:min(first+n, len(column))]
+	tail := column[:n-len(head)]
+	dst = append(append(dst, head...), tail...)
+	clear(head)
+	clear(tail)
+	return dst
+}
+
+// Grow doubles the slots, or adds as many as make room for limit elements.
+func (r *Ring[E, V, S]) Grow(limit int) {
+	first, size := r.first(), int(min(2*int64(r.room)+1, int64(limit)))+1
+	r.elements = moveRun(make([]E, 0, size), r.elements, first, r.Len())[:size]
+	if r.values != nil {
+		r.values = moveRun(make([]V, 0, size), r.values, first, r.Len())[:size]
+	}
+	if r.stamps != nil {
+		*r.stamps = moveRun(make([]S, 0, size), *r.stamps, first, r.Len())[:size]
+	}
+	r.room, r.write = int32(size-1), r.length
 }
 
 // Reset drops every element, and the slots.
-func (r *Ring[E, Note]) Reset() { *r = Ring[E, Note]{} }
+func (r *Ring[E, V, S]) Reset() { *r = Ring[E, V, S]{} }
 
-// Lend fills an empty batch with up to limit of the first elements, for the consumer to claim.
-func (r *Ring[E, Note]) Lend(b *Batch[E, Note], t *Ticket, limit int) {
+// Lend fills an empty loan with up to limit of the first elements, for the consumer to claim.
+func (r *Ring[E, V, S]) Lend(l *Loan[E, V, S], t *Ticket, limit int) {
 	first := r.first()
-	end := first + min(limit, r.Len(), len(r.slots)-first)
+	end := first + min(limit, r.Len(), len(r.elements)-first)
 	if first == end {
 		return
 	}
 	r.ticket, r.seen = t, t.turn.Load()
-	b.slots, b.ticket, b.turn = r.slots[first:end], t, r.seen
-	if r.notes != nil {
-		b.notes = r.notes[first:end]
+	l.Elements, l.ticket, l.turn = r.elements[first:end], t, r.seen
+	if r.values != nil {
+		l.Values = r.values[first:end]
+	}
+	if r.stamps != nil {
+		l.Stamps = (*r.stamps)[first:end]
 	}
 }
 
-// A Batch is a run of elements on loan. Each stays in the ring until it is claimed.
-type Batch[E, Note any] struct {
-	slots  []E
-	notes  []Note
-	next   int
+// A Loan is a run of elements that the consumer may claim in order. Each stays in the ring until then.
+type Loan[E, V, S any] struct {
+	Columns[E, V, S]
 	ticket *Ticket
 	turn   uint64 // of the ticket, when the loan began
 }
 
-// Claim takes the next element, or returns nil once the batch is used up or recalled. The note is
-// nil or zero if the element has none.
+// Claim takes element i, which must be the next, and reports false once the loan is used up or recalled.
 //
-// Both stay in their slots, which are the consumer's until it next claims or takes the owner's
-// lock. By then it must have cleared the note, and should have cleared the element.
-func (b *Batch[E, Note]) Claim() (e *E, note *Note) {
-	i := b.next
-	if turn := b.turn + uint64(i); i >= len(b.slots) || !b.ticket.turn.CompareAndSwap(turn, turn+1) {
-		return nil, nil
-	}
-	if b.next++; i < len(b.notes) {
-		note = &b.notes[i]
-	}
-	return &b.slots[i], note
+// The element stays in its slots, which are the consumer's until it next claims or takes the owner's
+// lock. By then it must have cleared the value, and should have cleared the element.
+func (l *Loan[E, V, S]) Claim(i int) bool {
+	turn := l.turn + uint64(i)
+	return i < len(l.Elements) && l.ticket.turn.CompareAndSwap(turn, turn+1)
 }

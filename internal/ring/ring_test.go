@@ -1,7 +1,6 @@
 package ring_test
 
 import (
-	"cmp"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -16,9 +15,10 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func TestElementsLeaveInOrderWhetherPoppedOrClaimed(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var (
-			r        ring.Ring[int, int]
+			r        ring.Ring[int, int, int]
 			ticket   ring.Ticket
-			batch    ring.Batch[int, int]
+			loan     ring.Loan[int, int, int]
+			claimed  int
 			model    []int
 			unsynced int
 			pushed   int
@@ -26,17 +26,17 @@ func TestElementsLeaveInOrderWhetherPoppedOrClaimed(t *testing.T) {
 		limit := rapid.IntRange(1, 20).Draw(t, "limit")
 		recall := func(t *rapid.T) {
 			require.Equal(t, unsynced, r.Recall())
-			claimed, _ := batch.Claim()
-			require.Nil(t, claimed, "claimed from a recalled batch")
+			require.False(t, loan.Claim(claimed), "claimed from a recalled loan")
 			unsynced = 0
 		}
-		// Every third element has itself for a note.
-		expect := func(t *rapid.T, got, note int) {
+		// Every third element has itself for a value, and each has its negative for a stamp.
+		expect := func(t *rapid.T, got, value, stamp int) {
+			require.Equal(t, -got, stamp)
 			require.Equal(t, model[0], got)
 			if model = model[1:]; got%3 != 0 {
 				got = 0
 			}
-			require.Equal(t, got, note)
+			require.Equal(t, got, value)
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"push": func(t *rapid.T) {
@@ -48,8 +48,9 @@ func TestElementsLeaveInOrderWhetherPoppedOrClaimed(t *testing.T) {
 					r.Grow(limit)
 				}
 				if pushed++; pushed%3 == 0 {
-					*r.NextNote() = pushed
+					r.SetValue(pushed)
 				}
+				r.SetStamp(-pushed)
 				*r.Push() = pushed
 				model = append(model, pushed)
 			},
@@ -58,21 +59,33 @@ func TestElementsLeaveInOrderWhetherPoppedOrClaimed(t *testing.T) {
 					t.Skip()
 				}
 				recall(t)
-				var got, note int
-				r.Pop(&got, &note)
+				var got, value, stamp int
+				r.Pop(&got, &value, &stamp)
 				r.Rewind()
-				expect(t, got, note)
+				expect(t, got, value, stamp)
+			},
+			"pop many": func(t *rapid.T) {
+				if len(model) == 0 {
+					t.Skip()
+				}
+				recall(t)
+				var got ring.Columns[int, int, int]
+				n := rapid.IntRange(1, len(model)).Draw(t, "n")
+				r.PopMany(&got, n)
+				require.Len(t, got.Elements, n)
+				for i, e := range got.Elements {
+					expect(t, e, take(got.Values, i), got.Stamps[i])
+				}
 			},
 			"lend": func(t *rapid.T) {
 				recall(t)
-				batch = ring.Batch[int, int]{}
-				r.Lend(&batch, &ticket, rapid.IntRange(0, limit).Draw(t, "most"))
+				loan, claimed = ring.Loan[int, int, int]{}, 0
+				r.Lend(&loan, &ticket, rapid.IntRange(0, limit).Draw(t, "most"))
 			},
 			"claim": func(t *rapid.T) {
-				if got, note := batch.Claim(); got != nil {
-					note = cmp.Or(note, new(int))
-					expect(t, *got, *note)
-					*note = 0
+				if loan.Claim(claimed) {
+					expect(t, loan.Elements[claimed], take(loan.Values, claimed), loan.Stamps[claimed])
+					claimed++
 					unsynced++
 				}
 			},
@@ -83,4 +96,12 @@ func TestElementsLeaveInOrderWhetherPoppedOrClaimed(t *testing.T) {
 			"": func(t *rapid.T) { require.Equal(t, len(model)+unsynced, r.Len()) },
 		})
 	})
+}
+
+// take clears a value, of a column that may be absent, and returns what it was.
+func take(values []int, i int) (value int) {
+	if i < len(values) {
+		value, values[i] = values[i], 0
+	}
+	return value
 }
