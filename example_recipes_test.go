@@ -2,6 +2,7 @@ package eventbus_test
 
 import (
 	"context"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -39,7 +40,7 @@ func Example_deadLetters() {
 
 // paced calls h at most once in each interval.
 func paced[T any](interval time.Duration, h eventbus.Handler[T]) eventbus.Handler[T] {
-	var next time.Time // a queued handler gets one event at a time, so this needs no lock
+	var next time.Time // without Workers, a queued handler has one call at a time
 	return func(ctx context.Context, v T) error {
 		select {
 		case <-time.After(time.Until(next)):
@@ -78,81 +79,104 @@ func Example_regularExpression() {
 	// Output: customs for UK-2
 }
 
-// serve drains sub in the caller's goroutine until it ends, or ctx does.
-func serve(ctx context.Context, bus *eventbus.Bus, sub *eventbus.Subscription) error {
-	for {
-		select {
-		case <-sub.Ready():
-			if _, err := bus.Drain(ctx, sub.ID(), 64); err != nil {
-				return err
-			}
-		case <-sub.Done():
-			return sub.Err()
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
-func Example_selectLoop() {
-	ctx, bus := context.Background(), eventbus.New()
-	orders, _ := eventbus.NewTopic[Order](bus, "orders")
-	sub, _ := orders.Subscribe(say("drew"), eventbus.Buffered(256))
-	go func() {
-		orders.Publish(ctx, Order{ID: "A-1"})
-		orders.Publish(ctx, Order{ID: "A-2"})
-		bus.Close()
-	}()
-
-	fmt.Println(serve(ctx, bus, sub))
-	// Output:
-	// drew A-1
-	// drew A-2
-	// bus closed
-}
-
 func Example_oneRequest() {
 	bus := eventbus.New()
 	shipped, _ := eventbus.NewTopic[Order](bus, "orders.shipped")
 	byID := eventbus.NewIndex(shipped, func(o Order) string { return o.ID })
-	ship := func(id string) { go shipped.Publish(context.Background(), Order{ID: id}) }
+	ship := func(id string) { go shipped.Publish(context.Background(), Order{id, 20}) }
 
 	shipAndWait := func(w http.ResponseWriter, r *http.Request) {
 		id := r.FormValue("id")
-		sub, err := byID.Equal(id).Subscribe(func(_ context.Context, o Order) error {
-			_, err := fmt.Fprintln(w, o.ID, "has shipped")
-			return err
-		}, eventbus.Buffered(1), eventbus.Once())
+		answer, _, err := eventbus.Chan(r.Context(), byID.Equal(id), 1, eventbus.Once())
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}
-		defer sub.Unsubscribe()
-		ship(id) // after Subscribe, so that the answer cannot be missed
-		serve(r.Context(), bus, sub)
+		ship(id) // after subscribing, so that the answer cannot be missed
+		if o, ok := <-answer; ok {
+			fmt.Fprintln(w, "shipped for", o.Total)
+		} else {
+			http.Error(w, "no answer", http.StatusServiceUnavailable)
+		}
 	}
 
 	w := httptest.NewRecorder()
 	shipAndWait(w, httptest.NewRequest(http.MethodPost, "/ship?id=A-1", nil))
 	fmt.Print(w.Body)
-	// Output: A-1 has shipped
+	// Output: shipped for 20
+}
+
+// commitAndPublish announces an order once tx, which may be an *sql.Tx, has stored it.
+func commitAndPublish(ctx context.Context, tx driver.Tx, placed *eventbus.Topic[Order], o Order) error {
+	if err := tx.Commit(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	if _, err := placed.Publish(ctx, o); err != nil {
+		return fmt.Errorf("order %s is stored, but was not announced: %w", o.ID, err)
+	}
+	return nil
+}
+
+// hangUp is a transaction whose client hangs up just as it commits.
+type hangUp context.CancelFunc
+
+func (h hangUp) Commit() error { h(); return nil }
+func (hangUp) Rollback() error { return nil }
+
+func Example_publishAfterCommit() {
+	placed := eventbus.MustTopic[Order](eventbus.New(), "orders.placed")
+	placed.Subscribe(func(ctx context.Context, o Order) error {
+		fmt.Println("billing", o.ID, "with a live context:", ctx.Err() == nil)
+		return nil
+	})
+
+	request, cancel := context.WithCancel(context.Background())
+	fmt.Println(commitAndPublish(request, hangUp(cancel), placed, Order{ID: "A-1"}))
+	// Output:
+	// billing A-1 with a live context: true
+	// <nil>
+}
+
+// Topics are what the orders package publishes.
+type Topics struct {
+	Placed  *eventbus.Topic[Order]
+	Shipped *eventbus.Topic[Order]
+}
+
+func NewTopics(bus *eventbus.Bus) Topics {
+	return Topics{
+		Placed:  eventbus.MustTopic[Order](bus, "orders.placed"),
+		Shipped: eventbus.MustTopic[Order](bus, "orders.shipped"),
+	}
+}
+
+func Example_topicsAcrossPackages() {
+	topics := NewTopics(eventbus.New()) // in main
+
+	startBilling := func(placed eventbus.Source[Order]) (*eventbus.Subscription, error) { // in package billing
+		return placed.Subscribe(say("billed"))
+	}
+	startBilling(topics.Placed)
+
+	topics.Placed.Publish(context.Background(), Order{ID: "A-1"}) // in package orders
+	// Output: billed A-1
 }
 
 func TestCheckoutPublishesTheOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		bus := eventbus.New(eventbus.OnFailure(func(_ context.Context, f *eventbus.Failure) { t.Error(f) }))
-		orders, _ := eventbus.NewTopic[Order](bus, "orders")
-		var got []Order
-		orders.Subscribe(func(_ context.Context, o Order) error {
-			time.Sleep(time.Hour) // takes no time in the bubble
-			got = append(got, o)
-			return nil
-		}, eventbus.Async(16))
+		orders := eventbus.MustTopic[Order](bus, "orders")
+		published, _, err := eventbus.Chan(t.Context(), orders, 16)
+		if err != nil {
+			t.Fatal(err)
+		}
 
 		checkout(t.Context(), orders, "A-1")
 
-		if err := bus.Flush(t.Context()); err != nil || len(got) != 1 || got[0].ID != "A-1" {
-			t.Errorf("got %v, %v; want order A-1", got, err)
+		if got := <-published; got.ID != "A-1" {
+			t.Errorf("got %v, want order A-1", got)
 		}
 	})
 }
