@@ -189,9 +189,9 @@ func TestANewcomerTakesOnlyTheRoomThatWaitersLeave(t *testing.T) {
 }
 
 func TestAnEventForSeveralBusyQueuesGetsIn(t *testing.T) {
-	// The hold starts at a millisecond and doubles, about once in each handler duration.
+	// The hold starts at a millisecond, and must first grow to the pace of the queues.
 	for pace, durations := range map[time.Duration]int{
-		100 * time.Microsecond: 6, time.Millisecond: 6, 20 * time.Millisecond: 10, time.Second: 16,
+		100 * time.Microsecond: 6, time.Millisecond: 6, 20 * time.Millisecond: 8, time.Second: 10,
 	} {
 		for _, queues := range []int{2, 3, 6} {
 			for _, capacity := range []int{1, 16} {

@@ -33,7 +33,7 @@ func TestTheBusAgreesWithAPlainModel(t *testing.T) {
 				do     func(*rapid.T)
 				weight int
 			}{
-				"publish": {m.publish, 12}, "finish": {m.finish, 8}, "drain": {m.drain, 4},
+				"publish": {m.publish, 12}, "line up": {m.lineUp, 4}, "finish": {m.finish, 8}, "drain": {m.drain, 4},
 				"subscribe": {m.subscribe, 2}, "unsubscribe": {m.unsubscribe, 1}, "ready": {m.ready, 1},
 				"sleep": {m.sleep, 2}, "cancel": {m.cancel, 1}, "flush": {m.flush, 1}, "stop one": {m.stopOne, 1},
 			} {
@@ -181,7 +181,22 @@ var (
 func (m *machine) publish(t *rapid.T) {
 	topic := m.station(t).topic
 	e := message{id: m.lastID + 1, key: keys.Draw(t, "key"), size: sizes.Draw(t, "size")}
-	c := &call{kind: publishing, caller: m.actor(t), event: modelEvent{message: e, topic: topic.Name()}}
+	m.publishFrom(t, m.actor(t), topic, e)
+}
+
+// lineUp publishes the like of a waiting event, which chance alone would seldom do.
+func (m *machine) lineUp(t *rapid.T) {
+	waiter := m.waiting[pickIndex(t, len(m.waiting))]
+	if waiter.kind != publishing {
+		t.Skip("not a publish")
+	}
+	e := waiter.event.message
+	e.id = m.lastID + 1
+	m.publishFrom(t, nil, m.stations[waiter.event.topic].topic, e)
+}
+
+func (m *machine) publishFrom(t *rapid.T, actor *turn, topic *Topic[message], e message) {
+	c := &call{kind: publishing, caller: actor, event: modelEvent{message: e, topic: topic.Name()}}
 	m.choose(c)
 	m.requireOneOutcome(t, c)
 	waits := len(c.blockers()) > 0

@@ -137,6 +137,23 @@ func TestAHandlerThatFirstLooksAfterTheDeadlineFindsItsContextCancelled(t *testi
 	})
 }
 
+func TestTheBussDeadlineCancelsWorkThatAnIdleHandlerLeftRunning(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		var causes tape[error]
+		g := f.gate()
+		f.subscribe(g.hold, Async(1))
+		f.subscribe(func(ctx context.Context, v int) error {
+			ctx, cancel := context.WithCancel(ctx)
+			f.t.Cleanup(cancel)
+			go func() { _ = untilCancelled(&causes)(ctx, v) }()
+			return nil
+		}, Async(1))
+		f.publish(1)
+		f.cutShort(f.bus)
+		f.Equal([]error{ErrClosed}, causes.take())
+	})
+}
+
 func TestABufferedQueueStaysDrainableAfterItsShutdown(t *testing.T) {
 	scenario(t, func(f *fixture) {
 		got, sub := record(f, f.topic, Buffered(4))
