@@ -29,6 +29,8 @@ func limitsOf(l *gateway.Limits) []limit {
 		{"members", "members of groups", count(&l.Members)},
 		{"connections", "event streams and long polls at once", count(&l.Connections)},
 		{"requests", "other requests at once", count(&l.Requests)},
+		{"bodies", "size of all bodies at once", size(&l.Bodies)},
+		{"replays", "size of the stored events on their way to all followers", size(&l.Replays)},
 		{"backlog", "size of the events that wait for one client", size(&l.Backlog)},
 		{"write-timeout", "time that a client may keep a write waiting", duration(&l.WriteTimeout)},
 		{"request-timeout", "time for a request to arrive and be answered", duration(&l.RequestTimeout)},

@@ -102,8 +102,12 @@ func TestSoakNothingIsLostUnderLoad(t *testing.T) {
 }
 
 // BenchmarkLoad gives the figures in docs/gateway.md. It needs 3 GB, and 12,000 descriptors a process.
+// EVENTBUS_SOAK sets another length than a minute.
 func BenchmarkLoad(b *testing.B) {
 	l := load{streams: 100, subscribers: 10_000, publishers: 1000, deliveriesPerSecond: 20_000, duration: time.Minute}
+	if length := os.Getenv("EVENTBUS_SOAK"); length != "" {
+		l.duration = must(time.ParseDuration(length))(b).Round(time.Second)
+	}
 	// A collection here stalls the subscribers for a third of a second, which is no latency of the
 	// server's. So this process, and not the server, collects only when it has to.
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))

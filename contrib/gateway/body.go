@@ -24,8 +24,17 @@ func (c *call) readBody() ([]byte, error) {
 	if c.r.ContentLength > int64(c.limits.Body) {
 		return nil, errTooLarge()
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, int64(c.limits.Body)))
+	if c.r.Body == http.NoBody {
+		return nil, nil
+	}
+	body, err := c.upload.read(http.MaxBytesReader(c.w, c.r.Body, int64(c.limits.Body)), c.r.ContentLength)
 	switch {
+	case errors.As(err, new(*problem)):
+		if c.r.ProtoMajor == 1 {
+			c.w.Header().Set("Connection", "close") // or the server waits for more of the body before it answers
+			c.unread = c.upload.control.EnableFullDuplex() == nil
+		}
+		return nil, err
 	case errors.As(err, new(*http.MaxBytesError)):
 		return nil, errTooLarge()
 	case errors.Is(err, os.ErrDeadlineExceeded):
@@ -34,6 +43,14 @@ func (c *call) readBody() ([]byte, error) {
 		return nil, invalid.because("reading the body: %v", err)
 	}
 	return body, nil
+}
+
+// endBody gives the body's room back, once the request has its answer.
+func (c *call) endBody() {
+	c.upload.shrink(0)
+	if c.unread {
+		c.upload.discard(io.LimitReader(c.r.Body, int64(c.limits.Body)))
+	}
 }
 
 // readValues returns the JSON values in the body, whatever its content type
@@ -53,12 +70,14 @@ func (c *call) readValues(limit int) ([]json.RawMessage, error) {
 func (c *call) readOptions(into any) error {
 	values, err := c.readValues(1)
 	if err != nil || len(values) == 0 {
+		c.upload.shrink(0)
 		return err
 	}
 	value, err := only(values)
 	if err != nil {
 		return err
 	}
+	defer c.upload.shrink(len(value)) // a poll would hold its white space for long
 	if p := decodeStrict(value, into, invalid); p != nil {
 		if strings.HasPrefix(p.Detail, "unknown field") {
 			p.Detail += "; the body takes " + describeFields(reflect.TypeOf(into).Elem())

@@ -165,13 +165,14 @@ func (s *openStream) source(from []stream.Position) source {
 		}
 		return func() error {
 			for r, err := range s.Read(f.ctx, stream.From(from...)) {
+				e, err := eventOf(r, err)
 				if err != nil {
 					return err
 				}
 				// The head moves first. A client that listens and then sees
 				// the old head is therefore sure to get this event.
 				f.heads[r.Partition].Store(r.Offset + 1)
-				if err := f.publish(newStreamEvent(r)); err != nil {
+				if err := f.publish(e); err != nil {
 					return err
 				}
 			}
@@ -180,63 +181,16 @@ func (s *openStream) source(from []stream.Position) source {
 	}
 }
 
-// catchUp sends what the store has below the partitions' present ends, taking
-// the partitions in turn.
-func (f *follower) catchUp(end func(partition int) uint64) error {
-	until := make([]uint64, len(f.cursor.next))
-	for i, at := range f.cursor.next {
-		until[i] = end(at.Partition)
+// eventOf takes what a read yields. An event that cannot be read, such as a Go
+// value with no JSON form in the memory engine, comes without data.
+func eventOf(r record, err error) (*event, error) {
+	switch {
+	case err == nil:
+		return newStreamEvent(r), nil
+	case errors.Is(err, stream.ErrInvalid) && !r.Time.IsZero(): // a failure of the read itself has no record
+		return &event{record: r}, nil
 	}
-	for behind := true; behind; {
-		behind = false
-		for i := range until {
-			at := &f.cursor.next[i]
-			if at.Offset >= until[i] {
-				continue
-			}
-			behind = true
-			if err := f.flush(); err != nil {
-				return err
-			}
-			events, reached, err := f.fetch(*at, until[i])
-			if err != nil {
-				return cmp.Or(context.Cause(f.call.ctx), err)
-			}
-			for _, e := range events {
-				f.deliver(e)
-			}
-			f.skipTo(at, reached)
-			f.reportProgress()
-		}
-	}
-	return nil
-}
-
-// fetch reads some events of a partition, and says up to which offset there are
-// no others. It is done with the store before the client, which may be slow,
-// gets any of them.
-func (f *follower) fetch(from stream.Position, until uint64) (events []*event, reached uint64, err error) {
-	ctx, done, err := f.takeTurn()
-	if err != nil {
-		return nil, 0, err
-	}
-	defer done()
-
-	room := catchUpBytes
-	for r, err := range f.stream.Read(ctx, stream.From(from), stream.Only(from.Partition), stream.UntilEnd()) {
-		if err != nil {
-			return nil, 0, err
-		}
-		if r.Offset >= until {
-			return events, r.Offset, nil
-		}
-		e := newStreamEvent(r)
-		events = append(events, e)
-		if room -= e.weight(); room <= 0 || r.Offset+1 == until {
-			return events, r.Offset + 1, nil
-		}
-	}
-	return events, until, nil
+	return nil, err
 }
 
 func (f *follower) deliver(e *event) {
@@ -246,6 +200,10 @@ func (f *follower) deliver(e *event) {
 	}
 	at := &f.cursor.next[i]
 	f.skipTo(at, e.Offset)
+	if e.data == nil {
+		f.skipTo(at, e.Offset+1)
+		return
+	}
 	at.Offset++
 	f.moved = true
 	if v := f.filter.judge(e); v != rejected {
@@ -253,7 +211,7 @@ func (f *follower) deliver(e *event) {
 	}
 }
 
-// skipTo tells the client of the events before an offset that are gone.
+// skipTo tells the client of the events before an offset that it cannot have.
 func (f *follower) skipTo(at *stream.Position, offset uint64) {
 	if offset <= at.Offset {
 		return

@@ -32,6 +32,8 @@ type Gateway struct {
 	requests    *semaphore.Weighted
 	connections *semaphore.Weighted
 	turns       *semaphore.Weighted // of followers at the store
+	bodies      *bodyBudget
+	replays     *replayBudget
 
 	// mu orders the start of an event stream against Close.
 	mu        sync.Mutex
@@ -55,7 +57,10 @@ func New(authorize Authorizer, opts ...Option) (*Gateway, error) {
 			return nil, err
 		}
 	}
-	var err error
+	err := g.limits.deriveBudgets()
+	if err != nil {
+		return nil, err
+	}
 	if g.hub, err = newHub(maps.Keys(g.topics), g.limits.Backlog); err != nil {
 		return nil, err
 	}
@@ -64,6 +69,8 @@ func New(authorize Authorizer, opts ...Option) (*Gateway, error) {
 	g.requests = semaphore.NewWeighted(int64(g.limits.Requests))
 	g.connections = semaphore.NewWeighted(int64(g.limits.Connections))
 	g.turns = semaphore.NewWeighted(maxTurns)
+	g.bodies = newBodyBudget(g.limits.Bodies)
+	g.replays = newReplayBudget(g.limits.Replays)
 	g.open, g.close = context.WithCancel(context.Background())
 	g.mux = g.newMux()
 	return g, nil
@@ -109,7 +116,8 @@ func (g *Gateway) Bus() *eventbus.Bus { return g.hub.bus }
 // Close ends event streams and long polls, makes members leave their groups,
 // and refuses new requests. It takes a few seconds at most, whatever the
 // clients do. Other requests that are running carry on, for
-// [http.Server.Shutdown] to wait for. The topics and the engine stay open.
+// [http.Server.Shutdown] to wait for, but a body has only three more seconds to
+// arrive. The topics and the engine stay open.
 //
 // Close may be repeated. An error means that a member could not leave, so that
 // its partitions move only after the session timeout.
@@ -117,6 +125,7 @@ func (g *Gateway) Close() error {
 	g.mu.Lock()
 	g.close()
 	g.mu.Unlock()
+	g.bodies.close()
 	g.streaming.Wait()
 	g.hub.wait()
 	return g.members.close()

@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"log/slog"
+	"math"
 	"time"
 
 	"github.com/eventbus/eventbus"
@@ -73,6 +74,15 @@ type Limits struct {
 	Connections int // event streams and long polls that are open at once: 16,000
 	Requests    int // other requests that run at once: 2,000
 
+	// Bodies is how many bytes of request bodies are held at once: 32 MiB, or
+	// eight times Body if that is more. It must be at least twice Body.
+	Bodies int
+
+	// Replays is how many bytes of stored events are on their way to followers
+	// at once: 32 MiB. Beyond that followers wait, and one that has stopped
+	// reading is disconnected.
+	Replays int
+
 	// Backlog is how many bytes of events may wait for one live client: 4 MiB.
 	// Beyond that a topic's client is disconnected, and a stream's reads from
 	// the store until it has caught up.
@@ -91,7 +101,7 @@ var defaultLimits = Limits{
 	Body: 4 << 20, Batch: 1000, Filter: 2048, FilterCost: 100_000,
 	Streams: 1000, Partitions: 64, Groups: 100,
 	Members: 10_000, Connections: 16_000, Requests: 2000,
-	Backlog: 4 << 20, WriteTimeout: 10 * time.Second, RequestTimeout: 30 * time.Second,
+	Replays: 32 << 20, Backlog: 4 << 20, WriteTimeout: 10 * time.Second, RequestTimeout: 30 * time.Second,
 }
 
 const (
@@ -102,9 +112,25 @@ const (
 
 	// Followers take turns at the store, so that the thousands that connect
 	// and catch up after a restart do not swamp it.
-	maxTurns     = 64
-	catchUpBytes = 256 << 10
+	maxTurns = 64
+
+	// stallTime is how long a client may take over 64 KiB, sent or received,
+	// while it holds memory that others need.
+	stallTime = time.Second
 )
+
+// deriveBudgets sets the limits whose defaults follow from others.
+func (l *Limits) deriveBudgets() error {
+	if l.Bodies == 0 {
+		l.Bodies = max(32<<20, times(8, l.Body))
+	} else if l.Bodies < times(2, l.Body) {
+		return misuse("Limits.Bodies is %d, and must be at least twice Limits.Body, which is %d", l.Bodies, l.Body)
+	}
+	return nil
+}
+
+// times multiplies without overflow, for a limit that is set to "none".
+func times(n, limit int) int { return n * min(limit, math.MaxInt/n) }
 
 // WithLimits changes the limits that l sets.
 func WithLimits(l Limits) Option {
@@ -121,6 +147,8 @@ func WithLimits(l Limits) Option {
 			setLimit(&to.Members, l.Members, "Members"),
 			setLimit(&to.Connections, l.Connections, "Connections"),
 			setLimit(&to.Requests, l.Requests, "Requests"),
+			setLimit(&to.Bodies, l.Bodies, "Bodies"),
+			setLimit(&to.Replays, l.Replays, "Replays"),
 			setLimit(&to.Backlog, l.Backlog, "Backlog"),
 			setLimit(&to.WriteTimeout, l.WriteTimeout, "WriteTimeout"),
 			setLimit(&to.RequestTimeout, l.RequestTimeout, "RequestTimeout"),

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -19,9 +20,10 @@ type output struct {
 	control *http.ResponseController
 	timeout time.Duration
 	stop    func() bool
-	room    int   // bytes that the current deadline still covers
-	pending bool  // something is written and not flushed
-	err     error // of the first write that failed
+	room    int           // bytes that the current deadline still covers
+	pending bool          // something is written and not flushed
+	err     error         // of the first write that failed
+	steps   atomic.Uint64 // counts the starts and ends of writes, so it is odd during one
 
 	mu    sync.Mutex
 	final bool // the deadline may no longer be moved
@@ -43,6 +45,12 @@ func (o *output) setDeadline(t time.Time, final bool) {
 	}
 }
 
+// stuckAt reports whether a write was in progress at the given step, and still is.
+func (o *output) stuckAt(step uint64) bool { return step%2 == 1 && o.steps.Load() == step }
+
+// cut makes the write in progress fail, and all later ones. Any goroutine may call it.
+func (o *output) cut() { o.setDeadline(time.Now(), true) }
+
 func (o *output) arm() {
 	o.setDeadline(time.Now().Add(o.timeout), false)
 	o.room = rearmBytes
@@ -54,8 +62,10 @@ func (o *output) write(p []byte) {
 			o.arm()
 		}
 		var n int
+		o.steps.Add(1)
 		n, o.err = o.w.Write(p[:min(len(p), o.room)])
 		p, o.room, o.pending = p[n:], o.room-n, true
+		o.steps.Add(1)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 	"strings"
 
 	"github.com/eventbus/eventbus"
@@ -59,7 +60,38 @@ var (
 var errClosing = closing.because("the gateway is shutting down")
 
 func (k kind) because(format string, args ...any) *problem {
+	for i, arg := range args {
+		if text, ok := arg.(string); ok {
+			args[i] = shorten(text, maxQuote)
+		}
+	}
 	return &problem{Title: http.StatusText(k.status), Status: k.status, Code: k.code, Detail: fmt.Sprintf(format, args...)}
+}
+
+// What a problem echoes of a request is cut to these many bytes.
+const (
+	maxQuote  = 500
+	maxDetail = 1000
+	maxField  = 500
+)
+
+// shorten cuts the middle out of a long text, whose ends tend to say what is wrong and where.
+func shorten(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:limit/2], "") + "…" + strings.ToValidUTF8(text[len(text)-limit/2:], "")
+}
+
+// short returns the problem as it is sent. A field whose pointer is too long
+// gives way to the nearest that encloses it.
+func (p *problem) short() problem {
+	s := *p
+	s.Detail = shorten(p.Detail, maxDetail)
+	if len(p.Field) > maxField {
+		s.Field = p.Field[:max(strings.LastIndexByte(p.Field[:maxField+1], '/'), 0)]
+	}
+	return s
 }
 
 func (k kind) is(err error) bool {
@@ -81,8 +113,10 @@ func (p *problem) write(w http.ResponseWriter) {
 	case p.Status == http.StatusUnauthorized:
 		w.Header().Add("WWW-Authenticate", `Bearer realm="eventbus"`)
 	}
+	body := append(encode(p.short()), '\n')
+	w.Header().Set("Content-Length", strconv.Itoa(len(body))) // so that it is whole when flushed
 	startJSON(w, p.Status, "application/problem+json")
-	_, _ = w.Write(append(encode(p), '\n'))
+	_, _ = w.Write(body)
 }
 
 // kinds classifies the errors of the bus and the engine. The first that matches counts.

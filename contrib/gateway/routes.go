@@ -110,10 +110,14 @@ type call struct {
 	query  url.Values
 	limits *Limits
 	open   context.Context // the gateway's
+	upload upload
+	unread bool // the body was refused part of the way
 }
 
 func (g *Gateway) serve(rt *route, w http.ResponseWriter, r *http.Request) {
 	c := &call{Access: Access{rt.action, r.PathValue("name"), r.PathValue("group")}, w: w, r: r, limits: &g.limits, open: g.open}
+	c.upload = upload{budget: g.bodies, control: http.NewResponseController(w)}
+	defer c.endBody()
 	if r.ContentLength != 0 {
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(g.limits.RequestTimeout))
 	}

@@ -66,7 +66,7 @@ func (e *eventWriter) end(reason, detail string) {
 	e.send("end", nil, encode(struct {
 		Reason string `json:"reason"`
 		Detail string `json:"detail"`
-	}{reason, detail}))
+	}{reason, shorten(detail, maxDetail)}))
 }
 
 // finish ends an event stream for the reason in err, or as complete.
