@@ -53,16 +53,18 @@ func (c *call) readCloudEvent() (message, error) {
 func (c *call) binaryCloudEvent() (message, error) {
 	e := cloudEvent{attributes: map[string]string{}}
 	for header, values := range c.r.Header {
-		if name, ok := strings.CutPrefix(strings.ToLower(header), "ce-"); ok && len(values) > 0 {
-			// The binding asks for percent-encoding, which not every sender applies.
-			value, err := url.PathUnescape(values[0])
-			if err != nil || !utf8.ValidString(value) {
-				value = values[0]
-			}
-			e.attributes[name] = value
+		name, ok := strings.CutPrefix(strings.ToLower(header), "ce-")
+		if !ok || len(values) == 0 {
+			continue
+		}
+		if slices.Min(values) != slices.Max(values) {
+			return message{}, invalid.because("the header ce-%.100s is given %d times, with different values", name, len(values))
+		}
+		if e.attributes[name] = decodeHeaderValue(values[0]); !utf8.ValidString(e.attributes[name]) {
+			return message{}, invalid.because("the header ce-%.100s is not UTF-8: percent-encode its UTF-8 bytes, as in caf%%C3%%A9, and %% as %%25", name)
 		}
 	}
-	if c.mediaType() != "application/x-www-form-urlencoded" { // curl's word for anything
+	if t := c.mediaType(); t != "" && t != "application/x-www-form-urlencoded" { // curl's word for anything
 		e.attributes[contentTypeAttribute] = c.r.Header.Get("Content-Type")
 	}
 	body, err := c.readBody()
@@ -75,6 +77,25 @@ func (c *call) binaryCloudEvent() (message, error) {
 	return e.message()
 }
 
+var (
+	quotedString = regexp.MustCompile(`^"([^"\\]|\\.)*"$`)
+	quotedPair   = regexp.MustCompile(`\\(.)`)
+)
+
+// decodeHeaderValue undoes what the HTTP binding lets a sender do to an
+// attribute: quoting, and then one round of percent-encoding. Not every sender
+// encodes, so a value keeps quotes that do not enclose it, and one that cannot
+// be percent-encoded text, such as "50% off", keeps its percent signs.
+func decodeHeaderValue(value string) string {
+	if quotedString.MatchString(value) {
+		value = quotedPair.ReplaceAllString(value[1:len(value)-1], "$1")
+	}
+	if decoded, err := url.PathUnescape(value); err == nil {
+		return decoded
+	}
+	return value
+}
+
 func structuredCloudEvent(object json.RawMessage) (message, error) {
 	var members map[string]json.RawMessage
 	if p := decodeStrict(object, &members, invalid); p != nil {
@@ -82,30 +103,43 @@ func structuredCloudEvent(object json.RawMessage) (message, error) {
 	}
 	e := cloudEvent{attributes: map[string]string{}, value: members["data"]}
 	for name, member := range members {
-		if name == "data" {
+		if name == "data" || name == "data_base64" {
 			continue
 		}
 		var value text
 		if value.UnmarshalJSON(member) != nil {
-			return message{}, invalid.because("the CloudEvent's %q must be a string, a number or a boolean", name)
+			return message{}, invalid.because("the CloudEvent's %.100q must be a string, a number or a boolean", name)
 		}
 		e.attributes[name] = string(value)
 	}
-	encoded := e.attributes["data_base64"]
-	delete(e.attributes, "data_base64")
-	if encoded != "" {
-		if e.value != nil && string(e.value) != "null" {
-			return message{}, invalid.because("the CloudEvent has both data and data_base64")
-		}
-		data, err := base64.StdEncoding.DecodeString(encoded)
-		if err != nil {
-			return message{}, invalid.because("the CloudEvent's data_base64: %v", err)
-		}
-		if err := e.setData(data); err != nil {
+	if encoded := members["data_base64"]; !isNull(encoded) {
+		if err := e.setBase64Data(encoded); err != nil {
 			return message{}, err
 		}
 	}
 	return e.message()
+}
+
+// setBase64Data takes the member data_base64, which holds bytes. Only a content
+// type can say that they are JSON or text.
+func (e *cloudEvent) setBase64Data(member json.RawMessage) error {
+	var encoded string
+	if json.Unmarshal(member, &encoded) != nil {
+		return invalid.because("the CloudEvent's data_base64 must be a string")
+	}
+	data, err := base64.StdEncoding.DecodeString(encoded)
+	switch {
+	case err != nil:
+		return invalid.because("the CloudEvent's data_base64: %v", err)
+	case len(data) == 0:
+		return nil
+	case !isNull(e.value):
+		return invalid.because("the CloudEvent has both data and data_base64")
+	case e.attributes[contentTypeAttribute] == "":
+		e.value, e.base64 = encode(data), true
+		return nil
+	}
+	return e.setData(data)
 }
 
 // setData makes JSON of data: itself if it is JSON, and otherwise a string.
@@ -143,7 +177,7 @@ func (e *cloudEvent) message() (message, error) {
 		}
 	}
 	if a["specversion"] != "1.0" {
-		return message{}, invalid.because("the CloudEvent's specversion is %q, and must be 1.0", a["specversion"])
+		return message{}, invalid.because("the CloudEvent's specversion is %.100q, and must be 1.0", a["specversion"])
 	}
 	// An id is unique only within its source, which as a URI has no space.
 	m := message{Key: a["partitionkey"], ID: a["source"] + " " + a["id"], Value: e.value}
@@ -153,12 +187,12 @@ func (e *cloudEvent) message() (message, error) {
 	if a["time"] != "" {
 		var ok bool
 		if m.Time, ok = parseTime(a["time"]); !ok {
-			return message{}, invalid.because("the CloudEvent's time is %q, and must be like %s", a["time"], exampleTime)
+			return message{}, invalid.because("the CloudEvent's time is %.100q, and must be like %s", a["time"], exampleTime)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(a)) {
 		if !attributeName.MatchString(name) {
-			return message{}, invalid.because("the CloudEvent's attribute %q must be named in lower-case letters and digits", name)
+			return message{}, invalid.because("the CloudEvent's attribute %.100q must be named in lower-case letters and digits", name)
 		}
 		if a[name] != "" {
 			setHeader(&m, cmp.Or(plainAttributes[name], "ce_"+name), a[name])
