@@ -6,8 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
-	"time"
+	"unicode/utf8"
 
 	"github.com/eventbus/eventbus/stream"
 )
@@ -40,10 +41,10 @@ func (c *call) readMessage() (m message, err error) {
 	for _, header := range c.query["header"] {
 		name, value, ok := strings.Cut(header, ":")
 		if !ok || name == "" {
-			return m, invalid.because("header is %q, and must be like country:US", header)
+			return m, invalid.because("header is %.100q, and must be like country:US", header)
 		}
 		if given[name] {
-			return m, invalid.because("the header %q is given twice", name)
+			return m, invalid.because("the header %.100q is given twice", name)
 		}
 		given[name] = true
 		setHeader(&m, name, value)
@@ -52,7 +53,7 @@ func (c *call) readMessage() (m message, err error) {
 	return m, nil
 }
 
-// readBatch reads an array or JSON Lines, of envelopes or of CloudEvents.
+// readBatch reads an array or JSON Lines, of envelopes or of CloudEvents, or a saved event stream.
 func (c *call) readBatch() ([]message, error) {
 	parse := parseEnvelope
 	if t := c.mediaType(); t == cloudEventBatchType || t == cloudEventType {
@@ -60,21 +61,14 @@ func (c *call) readBatch() ([]message, error) {
 	} else if c.isCloudEvent() {
 		return nil, unsupported.because("a batch of CloudEvents must be %s; send a single one to /events", cloudEventBatchType)
 	}
-	items, err := c.readValues(c.limits.Batch)
+	items, err := c.readBatchItems()
 	if err != nil {
 		return nil, err
-	}
-	if len(items) == 0 {
-		return nil, invalidJSON.because("the body is empty, and must be a JSON array or JSON Lines")
-	}
-	if len(items) == 1 && items[0][0] == '[' {
-		if items, err = splitArray(items[0], c.limits.Batch); err != nil {
-			return nil, err
-		}
 	}
 	if len(items) > c.limits.Batch {
 		return nil, tooLarge.because("the batch has too many events: the limit is %d", c.limits.Batch)
 	}
+	items = slices.DeleteFunc(items, isNotice)
 	ms := make([]message, len(items))
 	for i, item := range items {
 		if ms[i], err = parse(item); err != nil {
@@ -85,29 +79,35 @@ func (c *call) readBatch() ([]message, error) {
 	return ms, nil
 }
 
-func parseEnvelope(item json.RawMessage) (message, error) {
-	var e struct {
-		Key     text             `json:"key"`
-		ID      text             `json:"id"`
-		Time    timestamp        `json:"time"`
-		Headers map[string]*text `json:"headers"`
-		Value   json.RawMessage  `json:"value"`
+// readBatchItems returns the items of a batch, up to the first beyond the limit.
+func (c *call) readBatchItems() ([]json.RawMessage, error) {
+	body, err := c.readText()
+	if err != nil {
+		return nil, err
 	}
-	const form = `each event of a batch is {"value": ...}, with key, id, time and headers if wanted`
-	if p := decodeStrict(item, &e, invalid); p != nil {
-		p.Detail += "; " + form
-		return message{}, p
+	lines, saved := unframe(body)
+	items, err := splitJSON(lines, c.limits.Batch)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(items) == 0 && !saved:
+		return nil, invalidJSON.because("the body is empty, and must be a JSON array or JSON Lines")
+	case len(items) == 1 && items[0][0] == '[':
+		return splitArray(items[0], c.limits.Batch)
 	}
-	if e.Value == nil {
-		return message{}, invalid.because("there is no value; %s", form)
+	return items, nil
+}
+
+// readText returns the body in UTF-8.
+func (c *call) readText() ([]byte, error) {
+	if c.mediaType() == "multipart/form-data" {
+		return nil, unsupported.because("the body is a multipart form: send the batch by itself, as curl --data-binary does")
 	}
-	m := message{Key: string(e.Key), ID: string(e.ID), Time: time.Time(e.Time), Value: e.Value}
-	for name, value := range e.Headers {
-		if value != nil {
-			setHeader(&m, name, string(*value))
-		}
+	body, err := c.readBody()
+	if err != nil {
+		return nil, err
 	}
-	return m, nil
+	return toUTF8(body)
 }
 
 // inBatch says which event a problem is about.
@@ -149,11 +149,15 @@ func (g *Gateway) appendBatch(c *call) error {
 func (g *Gateway) append(c *call, ms []message, blame func(err error, i int) error) (receipts []receipt, err error) {
 	routing := cmp.Or(c.query.Get("routing"), "key")
 	if routing != "key" && routing != "round-robin" {
-		return nil, invalid.because("routing is %q, and must be key or round-robin", routing)
+		return nil, invalid.because("routing is %.100q, and must be key or round-robin", routing)
 	}
 	var stored []stream.Receipt
 	err = g.streams.use(c.ctx, c.Name, func(s *openStream) (err error) {
+		_, hasSchema := s.settings.Metadata[schemaKey]
 		for i, m := range ms {
+			if hasSchema && (!json.Valid(m.Value) || !utf8.Valid(m.Value)) {
+				return blame(invalidEvent.because("value_base64 does not hold JSON, which the stream's schema requires"), i)
+			}
 			if err := s.validate(m.Value); err != nil {
 				return blame(err, i)
 			}

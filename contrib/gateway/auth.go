@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
@@ -15,6 +16,8 @@ import (
 //
 // It runs concurrently, before the body is read and before the name is looked
 // up, and once for an event stream. It should refuse actions it does not know.
+// If it refuses a request that has both a basic password and the cookie, it is
+// asked again: see [Token].
 type Authorizer func(r *http.Request, a Access) error
 
 // An Access is what a request wants to do.
@@ -79,13 +82,23 @@ const tokenCookie = "eventbus_token"
 // Token returns the credential that a request carries, or "": its bearer token,
 // the password of its basic authentication, or else its eventbus_token cookie,
 // which POST /v1/session sets for the sake of EventSource.
+//
+// A basic password may be meant for a proxy. So when the [Authorizer] refuses a
+// request that has the cookie too, it is asked again, and Token returns the cookie.
 func Token(r *http.Request) string {
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
 		return strings.TrimSpace(token)
 	}
-	if _, password, ok := r.BasicAuth(); ok {
+	if _, password, ok := r.BasicAuth(); ok && r.Context().Value(preferCookie{}) == nil {
 		return password
 	}
+	return cookieToken(r)
+}
+
+// preferCookie is the context key that makes [Token] pass over a basic password.
+type preferCookie struct{}
+
+func cookieToken(r *http.Request) string {
 	cookie, err := r.Cookie(tokenCookie)
 	if err != nil {
 		return ""
@@ -96,9 +109,32 @@ func Token(r *http.Request) string {
 	return cookie.Value
 }
 
+// authorized asks the authorizer about each credential of a request. It returns
+// the request in the form for which [Token] gives the one that was accepted.
+func (g *Gateway) authorized(r *http.Request, a Access) (*http.Request, error) {
+	err := g.authorize(r, a)
+	if err == nil {
+		return r, nil
+	}
+	if _, _, basic := r.BasicAuth(); !basic || cookieToken(r) == "" || cookieToken(r) == Token(r) {
+		return r, err
+	}
+	byCookie := r.WithContext(context.WithValue(r.Context(), preferCookie{}, true))
+	if errCookie := g.authorize(byCookie, a); !errors.Is(errCookie, ErrUnauthenticated) {
+		return byCookie, errCookie
+	}
+	return r, err
+}
+
 // ask returns the refusal of an access, or nil.
 func (g *Gateway) ask(r *http.Request, a Access) *problem {
-	switch err := g.authorize(r, a); {
+	_, err := g.authorized(r, a)
+	return refusal(a, err)
+}
+
+// refusal words an authorizer's answer for the client. It is nil for nil.
+func refusal(a Access, err error) *problem {
+	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, ErrUnauthenticated):
@@ -110,7 +146,7 @@ func (g *Gateway) ask(r *http.Request, a Access) *problem {
 }
 
 func (g *Gateway) allows(c *call, action Action, name string) bool {
-	return g.authorize(c.r, Access{Action: action, Name: name}) == nil
+	return g.ask(c.r, Access{Action: action, Name: name}) == nil
 }
 
 func (g *Gateway) signIn(c *call) error {

@@ -58,14 +58,19 @@ type position struct {
 
 type recordView struct {
 	position
-	Key         string            `json:"key,omitempty"`
-	ID          string            `json:"id,omitempty"`
-	Time        time.Time         `json:"time"`
-	Headers     map[string]string `json:"headers,omitempty"`
-	Attempt     int               `json:"attempt,omitempty"`
-	Lost        uint64            `json:"lost,omitempty"`
-	Value       json.RawMessage   `json:"value,omitempty"`
-	ValueBase64 []byte            `json:"value_base64,omitempty"`
+	Key     string            `json:"key,omitempty"`
+	ID      string            `json:"id,omitempty"`
+	Time    time.Time         `json:"time"`
+	Headers map[string]string `json:"headers,omitempty"`
+	Attempt int               `json:"attempt,omitempty"`
+	Lost    uint64            `json:"lost,omitempty"`
+	Value   json.RawMessage   `json:"value,omitempty"`
+
+	// JSON would alter these. Text that is not UTF-8 is also given above, with U+FFFD.
+	KeyBase64     []byte            `json:"key_base64,omitempty"`
+	IDBase64      []byte            `json:"id_base64,omitempty"`
+	HeadersBase64 map[string][]byte `json:"headers_base64,omitempty"`
+	ValueBase64   []byte            `json:"value_base64,omitzero"`
 }
 
 func viewRecord(r record) recordView {
@@ -73,12 +78,50 @@ func viewRecord(r record) recordView {
 	if r.Attempt > 0 {
 		v.Lost = r.Lost // a follower is told by a gap event instead
 	}
-	if json.Valid(r.Value) && utf8.Valid(r.Value) {
+	v.KeyBase64, v.IDBase64 = ifBinary(r.Key), ifBinary(r.ID)
+	for name, value := range r.Headers {
+		if binary := ifBinary(value); binary != nil {
+			if v.HeadersBase64 == nil {
+				v.HeadersBase64 = map[string][]byte{}
+			}
+			v.HeadersBase64[name] = binary
+		}
+	}
+	switch {
+	case isCompactJSON(r.Value):
 		v.Value = r.Value
-	} else {
+	case r.Value == nil:
+		v.ValueBase64 = []byte{} // an empty payload is still one
+	default:
 		v.ValueBase64 = r.Value
 	}
 	return v
+}
+
+// ifBinary returns the bytes of s, or nil if they are UTF-8.
+func ifBinary(s string) []byte {
+	if utf8.ValidString(s) {
+		return nil
+	}
+	return []byte(s)
+}
+
+// isCompactJSON reports whether a payload can stand in an event byte for byte,
+// as all can that the JSON codec or the gateway stored. White space would be
+// dropped, and to another codec it may be data.
+func isCompactJSON(payload []byte) bool {
+	inString := false
+	for i := 0; i < len(payload); i++ {
+		switch b := payload[i]; {
+		case b == '"':
+			inString = !inString
+		case b == '\\':
+			i++
+		case b <= ' ' && !inString:
+			return false
+		}
+	}
+	return json.Valid(payload) && utf8.Valid(payload)
 }
 
 // A page collects events for one response, up to a number and a size. It

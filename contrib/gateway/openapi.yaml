@@ -2,17 +2,20 @@ openapi: 3.0.3
 info:
   title: eventbus gateway
   version: "1"
+  license: {name: MIT, url: "https://opensource.org/license/mit"}
   description: |
     Topics and streams over HTTP. A body is read as JSON whatever its content type, unless it is a
     CloudEvent. Unknown fields and query parameters are refused. Responses may gain fields, and
     event streams may gain named events, which clients should ignore.
+servers:
+  - {url: .., description: "The gateway that serves this document, below whatever prefix."}
 security:
   - bearer: []
   - basic: []
   - cookie: []
   - {}
 tags:
-  - {name: service}
+  - {name: service, description: The gateway itself.}
   - {name: topics, description: Events that are delivered at once and not kept.}
   - {name: streams, description: Partitioned logs.}
   - {name: groups, description: Durable subscriptions to a stream.}
@@ -90,6 +93,7 @@ paths:
       parameters:
         - {$ref: "#/components/parameters/traceparent"}
         - {$ref: "#/components/parameters/tracestate"}
+        - {$ref: "#/components/parameters/baggage"}
       requestBody: {$ref: "#/components/requestBodies/Value"}
       responses:
         "200":
@@ -106,6 +110,7 @@ paths:
         A topic keeps nothing, so there is no resuming. Events without a name hold a TopicEvent.
       parameters:
         - {$ref: "#/components/parameters/filter"}
+        - {name: lastEventId, in: query, schema: {type: string}, description: Ignored. Polyfills of EventSource send it.}
       responses:
         "200": {$ref: "#/components/responses/Events"}
         default: {$ref: "#/components/responses/Problem"}
@@ -184,6 +189,7 @@ paths:
         - {$ref: "#/components/parameters/routing"}
         - {$ref: "#/components/parameters/traceparent"}
         - {$ref: "#/components/parameters/tracestate"}
+        - {$ref: "#/components/parameters/baggage"}
       requestBody: {$ref: "#/components/requestBodies/Value"}
       responses:
         "200":
@@ -202,6 +208,7 @@ paths:
       parameters:
         - {$ref: "#/components/parameters/from"}
         - {$ref: "#/components/parameters/LastEventID"}
+        - {$ref: "#/components/parameters/lastEventId"}
         - {$ref: "#/components/parameters/partitions"}
         - {$ref: "#/components/parameters/filter"}
         - {$ref: "#/components/parameters/follow"}
@@ -223,6 +230,7 @@ paths:
         - {$ref: "#/components/parameters/routing"}
         - {$ref: "#/components/parameters/traceparent"}
         - {$ref: "#/components/parameters/tracestate"}
+        - {$ref: "#/components/parameters/baggage"}
       requestBody: {$ref: "#/components/requestBodies/Batch"}
       responses:
         "200":
@@ -444,7 +452,8 @@ components:
       in: query
       description: oldest, newest, an RFC 3339 time or a cursor. The default is newest, or oldest if follow is false.
       schema: {type: string}
-    LastEventID: {name: Last-Event-ID, in: header, schema: {type: string}, description: A cursor. It overrides from.}
+    LastEventID: {name: Last-Event-ID, in: header, schema: {type: string}, description: A cursor. It overrides lastEventId and from.}
+    lastEventId: {name: lastEventId, in: query, schema: {type: string}, description: "A cursor, for clients that cannot send Last-Event-ID. It overrides from."}
     partitions:
       name: partitions
       in: query
@@ -466,6 +475,7 @@ components:
     skip: {name: skip, in: query, schema: {$ref: "#/components/schemas/Count"}, description: How many of the oldest to pass over.}
     traceparent: {name: traceparent, in: header, schema: {type: string}, description: Kept with events that have none of their own.}
     tracestate: {name: tracestate, in: header, schema: {type: string}}
+    baggage: {name: baggage, in: header, schema: {type: string}, description: "Kept with events that have none of their own, up to 8,192 bytes."}
 
   requestBodies:
     Value:
@@ -483,6 +493,8 @@ components:
           schema: {type: array, items: {$ref: "#/components/schemas/Envelope"}}
         application/x-ndjson:
           schema: {type: string, description: An Envelope on each line.}
+        text/event-stream:
+          schema: {type: string, description: What was read from a stream. Its named events are passed over.}
         application/cloudevents-batch+json:
           schema: {type: array, items: {$ref: "#/components/schemas/CloudEvent"}}
 
@@ -510,7 +522,15 @@ components:
   schemas:
     Count: {type: integer, format: int64, minimum: 0}
     Duration: {type: string, description: "A number with a unit of ms, s, m or h.", example: 1m30s}
-    Value: {nullable: true, description: Any JSON. Numbers keep every digit.}
+    Value:
+      description: Any JSON. Numbers keep every digit.
+      anyOf:
+        - {type: object, nullable: true, additionalProperties: true}
+        - {type: array, items: {$ref: "#/components/schemas/Value"}}
+        - {type: string}
+        - {type: number}
+        - {type: boolean}
+    Bytes: {type: string, format: byte}
     Headers: {type: object, additionalProperties: {type: string}}
     Overflow: {type: string, enum: [reject, block, drop-oldest]}
     Named:
@@ -606,14 +626,26 @@ components:
         groups: {type: array, items: {$ref: "#/components/schemas/Group"}}
     Envelope:
       type: object
+      description: |
+        It has value or value_base64. An Event is one too: a field in base64 replaces its plain
+        one, and the fields that tell where and how the event was read are ignored.
       additionalProperties: false
-      required: [value]
       properties:
         key: {type: string}
         id: {type: string}
         time: {type: string, format: date-time}
         headers: {$ref: "#/components/schemas/Headers"}
         value: {$ref: "#/components/schemas/Value"}
+        value_base64: {$ref: "#/components/schemas/Bytes"}
+        key_base64: {$ref: "#/components/schemas/Bytes"}
+        id_base64: {$ref: "#/components/schemas/Bytes"}
+        headers_base64: {type: object, additionalProperties: {$ref: "#/components/schemas/Bytes"}}
+        partition: {type: integer, description: "Ignored, and refused without offset."}
+        offset: {$ref: "#/components/schemas/Count"}
+        attempt: {type: integer}
+        lost: {$ref: "#/components/schemas/Count"}
+        unfiltered: {type: boolean}
+        cause: {type: string}
     CloudEvent:
       type: object
       additionalProperties: true
@@ -639,6 +671,7 @@ components:
         receipts: {type: array, items: {$ref: "#/components/schemas/Receipt"}}
     Event:
       type: object
+      description: A key, id or header value that is not UTF-8 has U+FFFD for its stray bytes, and comes in base64 too.
       required: [partition, offset, time]
       properties:
         partition: {$ref: "#/components/schemas/Count"}
@@ -648,7 +681,10 @@ components:
         time: {type: string, format: date-time}
         headers: {$ref: "#/components/schemas/Headers"}
         value: {$ref: "#/components/schemas/Value"}
-        value_base64: {type: string, format: byte, description: "In place of value, if a program stored other than JSON."}
+        value_base64: {type: string, format: byte, description: "In place of value, if a program stored other than JSON without white space."}
+        key_base64: {$ref: "#/components/schemas/Bytes"}
+        id_base64: {$ref: "#/components/schemas/Bytes"}
+        headers_base64: {type: object, additionalProperties: {$ref: "#/components/schemas/Bytes"}}
         unfiltered: {type: boolean, description: The filter ran into its cost limit.}
         attempt: {type: integer, description: "In a group, the try that this is, from 1."}
         lost: {type: integer, format: int64, description: "In a group, how many events before this one were removed unread."}

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"fmt"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -62,7 +63,7 @@ func (p *originPolicy) admit(w http.ResponseWriter, r *http.Request) bool {
 	case slices.Contains(p.origins, origin):
 		return allowCrossOrigin(w, r)
 	case isCrossOrigin(r):
-		forbiddenOrigin.because("the request comes from a page on another origin (%q) that is not among the gateway's allowed origins", origin).write(w)
+		forbiddenOrigin.because("the request comes from a page on another origin (%.200q) that is not among the gateway's allowed origins%s", origin, proxyHint(r)).write(w)
 		return false
 	}
 	// For browsers that say nothing of where a script or an image is loaded from.
@@ -93,6 +94,15 @@ func isCrossOrigin(r *http.Request) bool {
 	}
 	scheme, host, _ := strings.Cut(origin, "://")
 	return host == "" || !strings.EqualFold(host, r.Host) || r.TLS != nil && scheme != "https"
+}
+
+// proxyHint names the usual reason that the gateway's own page is taken for
+// another's. Over plain HTTP a browser sends no Sec-Fetch-Site, so all depends on Host.
+func proxyHint(r *http.Request) string {
+	if r.Header.Get("Sec-Fetch-Site") != "" {
+		return ""
+	}
+	return fmt.Sprintf("; the request's Host is %.200q, and a proxy must pass on the browser's, with its port", r.Host)
 }
 
 func allowCrossOrigin(w http.ResponseWriter, r *http.Request) (goOn bool) {

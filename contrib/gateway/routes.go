@@ -40,6 +40,10 @@ const (
 	memberPath = groupPath + "/members/{member}"
 )
 
+// lastEventID is the query parameter that stands for the header Last-Event-ID,
+// which a new EventSource cannot send, nor can most polyfills.
+const lastEventID = "lastEventId"
+
 var routes = []route{
 	{"GET", healthPath, "", (*Gateway).health, brief, nil},
 	{"GET", "/v1/openapi.yaml", "", (*Gateway).describeAPI, brief, nil},
@@ -48,7 +52,7 @@ var routes = []route{
 
 	{"GET", "/v1/topics", List, (*Gateway).listTopics, brief, nil},
 	{"POST", topicPath + "/events", Publish, (*Gateway).publish, brief, nil},
-	{"GET", topicPath + "/events", Subscribe, (*Gateway).subscribe, eventStream, []string{"filter"}},
+	{"GET", topicPath + "/events", Subscribe, (*Gateway).subscribe, eventStream, []string{"filter", lastEventID}},
 
 	{"GET", "/v1/streams", List, (*Gateway).listStreams, brief, nil},
 	{"PUT", streamPath, CreateStream, (*Gateway).createStream, brief, nil},
@@ -56,7 +60,7 @@ var routes = []route{
 	{"DELETE", streamPath, DeleteStream, (*Gateway).deleteStream, brief, nil},
 	{"POST", streamPath + "/events", Append, (*Gateway).appendOne, brief, []string{"key", "id", "header", "routing"}},
 	{"POST", streamPath + "/batch", Append, (*Gateway).appendBatch, brief, []string{"routing"}},
-	{"GET", streamPath + "/events", Follow, (*Gateway).follow, eventStream, []string{"from", "partitions", "filter", "follow"}},
+	{"GET", streamPath + "/events", Follow, (*Gateway).follow, eventStream, []string{"from", "partitions", "filter", "follow", lastEventID}},
 
 	{"PUT", groupPath, CreateGroup, (*Gateway).createGroup, brief, nil},
 	{"GET", groupPath, Describe, (*Gateway).describeGroup, brief, nil},
@@ -96,7 +100,7 @@ func (g *Gateway) newMux() *http.ServeMux {
 		})
 	}
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		notFound.because("there is no route %q; /v1/openapi.yaml lists them", r.URL.Path).write(w)
+		notFound.because("there is no route %.200q; /v1/openapi.yaml lists them", r.URL.Path).write(w)
 	})
 	return mux
 }
@@ -154,8 +158,8 @@ func (g *Gateway) run(rt *route, c *call) (err error) {
 	}
 
 	if rt.action != "" {
-		if p := g.ask(c.r, c.Access); p != nil {
-			return p
+		if c.r, err = g.authorized(c.r, c.Access); err != nil {
+			return refusal(c.Access, err)
 		}
 	}
 	if c.query, err = parseQuery(c.r.URL.RawQuery, rt.params); err != nil {
@@ -181,14 +185,18 @@ func parseQuery(raw string, known []string) (url.Values, error) {
 		switch {
 		case name == "access_token" || strings.HasPrefix(name, "_"):
 		case len(known) == 0:
-			return nil, invalid.because("unknown query parameter %q: this route takes none", name)
+			return nil, invalid.because("unknown query parameter %.100q: this route takes none", name)
 		case !slices.Contains(known, name):
-			return nil, invalid.because("unknown query parameter %q: this route takes %s, with URL-encoded values", name, strings.Join(known, ", "))
-		case len(values) > 1 && name != "header":
+			return nil, invalid.because("unknown query parameter %.100q: this route takes %s, with URL-encoded values", name, strings.Join(known, ", "))
+		case len(values) > 1 && name != "header" && name != lastEventID:
 			return nil, invalid.because("the query parameter %q is given %d times", name, len(values))
 		case !utf8.ValidString(strings.Join(values, " ")):
 			return nil, invalid.because("the query parameter %q is not UTF-8", name)
 		}
+	}
+	// A polyfill adds it to the URL that it first opened, so the last one is the newest.
+	if ids := query[lastEventID]; len(ids) > 0 && ids[len(ids)-1] != "" {
+		query.Set("from", ids[len(ids)-1])
 	}
 	return query, nil
 }

@@ -49,7 +49,7 @@ func (s *streamSettings) config(l *Limits) (c stream.Config[[]byte], err error) 
 	case s.MaxEvents < 0:
 		return c, invalid.because("max_events is negative")
 	case s.OnFull != "" && c.OnFull == 0:
-		return c, invalid.because("on_full is %q, and must be reject, block or drop-oldest", s.OnFull)
+		return c, invalid.because("on_full is %.100q, and must be reject, block or drop-oldest", s.OnFull)
 	case s.Schema == nil || string(s.Schema) == "null":
 		return c, nil
 	case len(s.Schema) > maxSchema:
@@ -163,7 +163,7 @@ func (g *Gateway) viewStream(c *call) (streamView, error) {
 	}
 	v.Cursor = end.String()
 	for _, group := range s.Groups {
-		if g.authorize(c.r, Access{Describe, c.Name, group.Name}) == nil {
+		if g.ask(c.r, Access{Describe, c.Name, group.Name}) == nil {
 			v.Groups = append(v.Groups, viewGroup(group))
 		}
 	}

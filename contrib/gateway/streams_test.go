@@ -182,8 +182,9 @@ func TestGoProgramsAndClientsShareAStream(t *testing.T) {
 		_, err = binary.AppendMessages(t.Context(), stream.Message[[]byte]{Value: []byte{0xff}}, stream.Message[[]byte]{Value: []byte("[\n1\r\n]")})
 		require.NoError(t, err)
 		events := s.stored("s")
-		assert.Equal(t, []string{`{"id":1,"total":0}`, `{"id":2}`, "", "[1]"}, values(events))
+		assert.Equal(t, []string{`{"id":1,"total":0}`, `{"id":2}`, "", ""}, values(events))
 		assert.Equal(t, []byte{0xff}, events[2].Base64)
+		assert.Equal(t, "[\n1\r\n]", string(events[3].Base64))
 	})
 }
 

@@ -5,26 +5,51 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
+
+	"github.com/eventbus/eventbus/internal/driver"
 )
 
-// The names of W3C Trace Context, in a request and in an event's headers.
+// The names of W3C Trace Context and Baggage, in a request and in an event's headers.
 const (
 	traceParent = "traceparent"
 	traceState  = "tracestate"
+	baggage     = "baggage"
 )
+
+// maxBaggage is how many bytes of baggage the standard asks to be passed on.
+const maxBaggage = 8192
 
 var traceParentForm = regexp.MustCompile(`^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}(-[!-~]*)?$`)
 
-// addTrace gives a message the request's trace, unless it has one of its own.
-// A malformed one is ignored, as the standard asks.
+// addTrace gives a message the request's trace and its baggage, each unless the
+// message has its own. A malformed trace is ignored, as the standard asks.
 func addTrace(m *message, h http.Header) {
-	parent := h.Get(traceParent)
-	if parent == "" || m.Headers[traceParent] != "" || !traceParentForm.MatchString(parent) {
+	if parent := h.Get(traceParent); m.Headers[traceParent] == "" && traceParentForm.MatchString(parent) {
+		setHeader(m, traceParent, parent)
+		if state := strings.Join(h.Values(traceState), ","); state != "" {
+			setHeader(m, traceState, state)
+		}
+	}
+	if list := strings.Join(h.Values(baggage), ","); list != "" && m.Headers[baggage] == "" {
+		addBaggage(m, list)
+	}
+}
+
+// addBaggage keeps the first members of a list, as many as there is room for.
+// Proxies and libraries add baggage unasked, so it must not get an event refused.
+func addBaggage(m *message, list string) {
+	room := driver.MaxHeaderSize - len(baggage)
+	for name, value := range m.Headers {
+		room -= len(name) + len(value)
+	}
+	if room = min(room, maxBaggage); room <= 0 || len(m.Headers) >= driver.MaxHeaders {
 		return
 	}
-	setHeader(m, traceParent, parent)
-	if state := strings.Join(h.Values(traceState), ","); state != "" {
-		setHeader(m, traceState, state)
+	if len(list) > room {
+		list = list[:max(0, strings.LastIndexByte(list[:room+1], ','))]
+	}
+	if list != "" {
+		setHeader(m, baggage, list)
 	}
 }
 
@@ -40,12 +65,14 @@ type traceKey struct{}
 // withTrace lets the trace in headers cross a bus, whose events have only a
 // context to carry it. It so reaches the events that handlers publish, too.
 func withTrace(ctx context.Context, headers map[string]string) context.Context {
-	if headers[traceParent] == "" {
+	if headers[traceParent] == "" && headers[baggage] == "" {
 		return ctx
 	}
-	trace := map[string]string{traceParent: headers[traceParent]}
-	if state := headers[traceState]; state != "" {
-		trace[traceState] = state
+	trace := map[string]string{}
+	for _, name := range []string{traceParent, traceState, baggage} {
+		if value := headers[name]; value != "" {
+			trace[name] = value
+		}
 	}
 	return context.WithValue(ctx, traceKey{}, trace)
 }

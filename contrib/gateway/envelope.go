@@ -1,0 +1,127 @@
+package gateway
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"regexp"
+	"time"
+)
+
+// An envelope is an event in a batch. It has every field of an event that the
+// gateway sends, so that what was read from one stream can be appended to another.
+type envelope struct {
+	Key     text             `json:"key"`
+	ID      text             `json:"id"`
+	Time    timestamp        `json:"time"`
+	Headers map[string]*text `json:"headers"`
+	Value   json.RawMessage  `json:"value"`
+
+	KeyBase64     *string           `json:"key_base64"`
+	IDBase64      *string           `json:"id_base64"`
+	HeadersBase64 map[string]string `json:"headers_base64"`
+	ValueBase64   *string           `json:"value_base64"`
+
+	// These tell where and how the event was read, and are not stored.
+	Partition  *int    `json:"partition"`
+	Offset     *uint64 `json:"offset"`
+	Attempt    int     `json:"attempt"`
+	Lost       uint64  `json:"lost"`
+	Unfiltered bool    `json:"unfiltered"`
+	Cause      string  `json:"cause"`
+}
+
+const envelopeForm = `each event of a batch is {"value": ...}, with key, id, time and headers if wanted`
+
+func parseEnvelope(item json.RawMessage) (message, error) {
+	var e envelope
+	if p := decodeStrict(item, &e, invalid); p != nil {
+		p.Detail += "; " + envelopeForm
+		return message{}, p
+	}
+	switch {
+	case e.Value == nil && e.ValueBase64 == nil:
+		return message{}, invalid.because("there is no value; %s", envelopeForm)
+	case !isNull(e.Value) && e.ValueBase64 != nil:
+		return message{}, invalid.because("there are both value and value_base64")
+	case e.Partition != nil && e.Offset == nil:
+		// Without an offset it was not read from a stream, so its sender expects it to count.
+		return message{}, invalid.because("an event cannot choose its partition: its key does")
+	}
+	m := message{Key: string(e.Key), ID: string(e.ID), Time: time.Time(e.Time), Value: e.Value}
+	for name, value := range e.Headers {
+		if value != nil {
+			setHeader(&m, name, string(*value))
+		}
+	}
+	if err := e.decodeBinary(&m); err != nil {
+		return message{}, err
+	}
+	return m, nil
+}
+
+// decodeBinary replaces the parts of m that the envelope has in base64.
+func (e *envelope) decodeBinary(m *message) (err error) {
+	decode := func(field, encoded string) []byte {
+		data, cause := base64.StdEncoding.DecodeString(encoded)
+		if cause != nil {
+			err = invalid.because("%s: %v", field, cause)
+		}
+		return data
+	}
+	if e.KeyBase64 != nil {
+		m.Key = string(decode("key_base64", *e.KeyBase64))
+	}
+	if e.IDBase64 != nil {
+		m.ID = string(decode("id_base64", *e.IDBase64))
+	}
+	for name, value := range e.HeadersBase64 {
+		setHeader(m, name, string(decode("headers_base64", value)))
+	}
+	if e.ValueBase64 != nil {
+		m.Value = decode("value_base64", *e.ValueBase64)
+	}
+	return err
+}
+
+// isNull reports whether a member of an object is absent or null.
+func isNull(member json.RawMessage) bool { return member == nil || string(member) == "null" }
+
+// noticeForm matches the data of an event stream's named events: a cursor, a gap or its end.
+var noticeForm = regexp.MustCompile(`^\{(` +
+	`"cursor":"[^"]*"|` +
+	`"partition":\d+,"offset":\d+,"lost":\d+|` +
+	`"reason":"[^"]*","detail":"([^"\\]|\\.)*"` +
+	`)\}$`)
+
+func isNotice(item json.RawMessage) bool { return noticeForm.Match(item) }
+
+var eventStreamStart = regexp.MustCompile(`^retry: \d+\r?\n`)
+
+// unframe makes JSON Lines of a saved event stream, by emptying the lines that
+// frame its events. The rest keep their line numbers, for the sake of errors.
+// Any other body is returned as it is.
+func unframe(body []byte) (lines []byte, wasEventStream bool) {
+	if !eventStreamStart.Match(body) {
+		return body, false
+	}
+	lines, named := make([]byte, 0, len(body)), false
+	for line := range bytes.Lines(body) {
+		line = bytes.TrimRight(line, "\r\n")
+		switch field, value, _ := bytes.Cut(line, []byte(":")); string(field) {
+		case "": // the end of an event, or a comment
+			named = named && len(line) > 0
+		case "event":
+			named = true
+		case "id", "retry":
+		case "data":
+			if !named {
+				lines = append(lines, value...)
+			}
+		default:
+			lines = append(lines, line...) // for the parser to refuse
+		}
+		lines = append(lines, '\n')
+	}
+	return lines, true
+}
