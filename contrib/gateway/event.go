@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"encoding/json"
 	"slices"
-	"sync"
 	"time"
 	"unicode/utf8"
 
+	"github.com/eventbus/eventbus/contrib/gateway/internal/celfilter"
 	"github.com/eventbus/eventbus/stream"
 )
 
@@ -25,19 +25,13 @@ type event struct {
 	feed *feed  // that carries it, if it is live
 	data []byte // as clients get it
 
-	decode  sync.Once
-	decoded any // the value, for filters
+	payload celfilter.Payload // the value, for filters
 }
 
 // eventOverhead stands for the memory that a queued event takes beside its data.
 const eventOverhead = 256
 
 func (e *event) weight() int { return len(e.data) + eventOverhead }
-
-func (e *event) value() any {
-	e.decode.Do(func() { e.decoded = decodeForFilter(e.Value) })
-	return e.decoded
-}
 
 func newStreamEvent(r record) *event {
 	return &event{record: r, data: encode(viewRecord(r))}

@@ -24,6 +24,7 @@ type follower struct {
 	cursor  cursor
 	id      []byte // the cursor as it was last sent
 	moved   bool   // the filter has moved the cursor since
+	stopped bool   // the filter has abandoned an event, so the cursor must stay
 }
 
 func (g *Gateway) follow(c *call) error {
@@ -32,7 +33,7 @@ func (g *Gateway) follow(c *call) error {
 	if err != nil {
 		return invalid.because("follow is %q, and must be true or false", c.query.Get("follow"))
 	}
-	if f.filter, err = compileFilter(streamScope, c.query.Get("filter"), c.limits); err != nil {
+	if f.filter, err = g.compileFilter(c.ctx, streamScope, c.query.Get("filter")); err != nil {
 		return err
 	}
 	from := "newest"
@@ -198,6 +199,10 @@ func (f *follower) deliver(e *event) {
 	if !followed || e.Offset < f.cursor.next[i].Offset || f.err != nil {
 		return
 	}
+	v := f.filter.judge(e)
+	if f.stopped = v == abandoned; f.stopped {
+		return
+	}
 	at := &f.cursor.next[i]
 	f.skipTo(at, e.Offset)
 	if e.data == nil {
@@ -206,14 +211,14 @@ func (f *follower) deliver(e *event) {
 	}
 	at.Offset++
 	f.moved = true
-	if v := f.filter.judge(e); v != rejected {
+	if v != rejected {
 		f.sendWithCursor("", e.dataWith(v))
 	}
 }
 
 // skipTo tells the client of the events before an offset that it cannot have.
 func (f *follower) skipTo(at *stream.Position, offset uint64) {
-	if offset <= at.Offset {
+	if offset <= at.Offset || f.stopped {
 		return
 	}
 	gap := struct {

@@ -27,6 +27,7 @@ type Gateway struct {
 	topics  map[string]*topic
 	streams catalog
 	members *memberRegistry
+	filters *filterResources
 	hub     *hub
 
 	requests    *semaphore.Weighted
@@ -66,6 +67,7 @@ func New(authorize Authorizer, opts ...Option) (*Gateway, error) {
 	}
 	g.streams.limit = g.limits.Streams
 	g.members = newMemberRegistry(g.limits.Members)
+	g.filters = newFilterResources()
 	g.requests = semaphore.NewWeighted(int64(g.limits.Requests))
 	g.connections = semaphore.NewWeighted(int64(g.limits.Connections))
 	g.turns = semaphore.NewWeighted(maxTurns)

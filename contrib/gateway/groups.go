@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/eventbus/eventbus/stream"
@@ -19,6 +20,7 @@ type (
 
 type groupSettings struct {
 	Filter         string   `json:"filter,omitempty"`
+	OnFilterError  string   `json:"on_filter_error,omitempty"`
 	Attempts       int      `json:"attempts"`
 	Backoff        duration `json:"backoff"`
 	MaxBackoff     duration `json:"max_backoff"`
@@ -34,6 +36,8 @@ type groupView struct {
 	DeadLetters int             `json:"dead_letters"`
 	Members     []string        `json:"members"`
 	Positions   []groupPosition `json:"positions"`
+
+	FilterErrors *filterErrors `json:"filter_errors,omitempty"`
 }
 
 type groupPosition struct {
@@ -45,13 +49,16 @@ type groupPosition struct {
 	Blocked  bool   `json:"blocked"`
 }
 
-func viewGroup(s stream.GroupStats) groupView {
+func (g *Gateway) viewGroupStats(streamName string, s stream.GroupStats) groupView {
+	f := storedFilterOf(s.Metadata)
 	v := groupView{
 		Name: s.Name, Lag: s.Lag, Lost: s.Lost, DeadLetters: s.DeadLetters, Members: append([]string{}, s.Members...),
 		groupSettings: groupSettings{
-			Filter: s.Metadata[filterKey], Attempts: s.Attempts, Backoff: duration(s.Backoff), MaxBackoff: duration(s.MaxBackoff),
+			Filter: f.source, OnFilterError: f.onError,
+			Attempts: s.Attempts, Backoff: duration(s.Backoff), MaxBackoff: duration(s.MaxBackoff),
 			SessionTimeout: duration(s.SessionTimeout), MaxDeadLetters: s.MaxDeadLetters,
 		},
+		FilterErrors: g.filters.errors.of(groupKey{streamName, s.Name}, f),
 	}
 	for _, p := range s.Positions {
 		v.Positions = append(v.Positions, groupPosition{position(p.Position), p.Owner, p.Lag, p.Lost, p.Failures, p.Blocked})
@@ -76,15 +83,12 @@ func (g *Gateway) viewGroup(c *call) (groupView, error) {
 	if i < 0 {
 		return groupView{}, errNoGroup(c)
 	}
-	return viewGroup(stats.Groups[i]), nil
+	return g.viewGroupStats(c.Name, stats.Groups[i]), nil
 }
 
 // openGroup returns the group that the call names, to be read through a filter or none.
-func (g *Gateway) openGroup(c *call, f *filter) (opened *group, err error) {
-	config := groupConfig{MustExist: true}
-	if f != nil {
-		config.Filter = func(r record) bool { return f.judge(&event{record: r}) != rejected }
-	}
+func (g *Gateway) openGroup(c *call, admit func(record) bool) (opened *group, err error) {
+	config := groupConfig{MustExist: true, Filter: admit}
 	err = g.streams.use(c.ctx, c.Name, func(s *openStream) (err error) {
 		opened, err = s.Group(c.ctx, c.Group, config)
 		return err
@@ -107,19 +111,13 @@ const (
 	maxSessionTimeout = time.Hour
 )
 
-func (r *groupRequest) config(epoch string, ends []stream.Position, l *Limits) (groupConfig, error) {
+func (r *groupRequest) config(epoch string, ends []stream.Position) (groupConfig, error) {
 	c := groupConfig{
 		Attempts: r.Attempts, Backoff: time.Duration(r.Backoff), MaxBackoff: time.Duration(r.MaxBackoff),
 		SessionTimeout: time.Duration(r.SessionTimeout), MaxDeadLetters: r.MaxDeadLetters,
 	}
 	if t := c.SessionTimeout; t != 0 && (t < minSessionTimeout || t > maxSessionTimeout) {
 		return c, invalid.because("session_timeout is %v, and must be from %v to %v", t, minSessionTimeout, maxSessionTimeout)
-	}
-	if r.Filter != "" {
-		c.Metadata = map[string]string{filterKey: r.Filter}
-	}
-	if _, err := compileFilter(streamScope, r.Filter, l); err != nil {
-		return c, err
 	}
 	start, stale, err := parseStart(cmp.Or(r.From, "oldest"), epoch, ends)
 	if stale {
@@ -144,6 +142,7 @@ func (g *Gateway) createGroup(c *call) error {
 	}
 	if err := cmp.Or(
 		agree("filter", asked.Filter, v.Filter),
+		agree("on_filter_error", asked.OnFilterError, cmp.Or(v.OnFilterError, asked.OnFilterError)),
 		agree("attempts", asked.Attempts, v.Attempts),
 		agree("backoff", asked.Backoff, v.Backoff),
 		agree("max_backoff", asked.MaxBackoff, v.MaxBackoff),
@@ -165,8 +164,11 @@ func (g *Gateway) ensureGroup(c *call, asked *groupRequest) (status int, err err
 	if err != nil {
 		return 0, err
 	}
-	config, err := asked.config(s.epoch, ends, c.limits)
+	config, err := asked.config(s.epoch, ends)
 	if err != nil {
+		return 0, err
+	}
+	if config.Metadata, err = g.filterMetadata(c.ctx, &asked.groupSettings); err != nil {
 		return 0, err
 	}
 	if err := s.creating.Acquire(c.ctx, 1); err != nil {
@@ -206,11 +208,12 @@ func (g *Gateway) deleteGroup(c *call) error {
 const defaultPage = 100
 
 // pageFor returns a page for the number of events that a client asks for, or 0.
-func (c *call) pageFor(limit int) (*page, error) {
+func (g *Gateway) pageFor(limit int) (*reservedPage, error) {
 	if limit < 0 {
 		return nil, invalid.because("limit is negative")
 	}
-	return &page{count: min(cmp.Or(limit, defaultPage), c.limits.Batch), bytes: c.limits.Body}, nil
+	p := &page{count: min(cmp.Or(limit, defaultPage), g.limits.Batch), bytes: g.limits.Body}
+	return &reservedPage{page: p, budget: g.members.pages}, nil
 }
 
 func (c *call) queryCount(name string) (int, error) {
@@ -224,7 +227,7 @@ func (c *call) queryCount(name string) (int, error) {
 func (g *Gateway) listDeadLetters(c *call) error {
 	limit, errLimit := c.queryCount("limit")
 	skip, errSkip := c.queryCount("skip")
-	page, errPage := c.pageFor(limit)
+	page, errPage := g.pageFor(limit)
 	if err := cmp.Or(errLimit, errSkip, errPage); err != nil {
 		return err
 	}
@@ -232,6 +235,7 @@ func (g *Gateway) listDeadLetters(c *call) error {
 	if err != nil {
 		return err
 	}
+	defer page.release()
 	more := false
 	for d, err := range group.DeadLetters(c.ctx) {
 		if err != nil {
@@ -240,14 +244,25 @@ func (g *Gateway) listDeadLetters(c *call) error {
 		if skip--; skip >= 0 {
 			continue
 		}
-		if more = !page.add(encode(struct {
-			recordView
-			Cause string `json:"cause"`
-		}{viewRecord(d.Record), d.Cause})); more {
+		added, err := page.addRecord(c.ctx, d.Record, func() []byte { return encodeDeadLetter(d) })
+		if err != nil {
+			return err
+		}
+		if more = !added; more {
 			break
 		}
 	}
 	return c.replyEncoded(http.StatusOK, fmt.Appendf(nil, `{"dead_letters":%s,"more":%t}`, page.array(), more))
+}
+
+func encodeDeadLetter(d stream.DeadLetter[[]byte]) []byte {
+	if cause, found := strings.CutPrefix(d.Cause, "panic: "+filterFailed); found {
+		d.Cause = filterFailed + cause
+	}
+	return encode(struct {
+		recordView
+		Cause string `json:"cause"`
+	}{viewRecord(d.Record), d.Cause})
 }
 
 func (g *Gateway) discardDeadLetter(c *call) error {

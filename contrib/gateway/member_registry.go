@@ -16,28 +16,42 @@ import (
 type memberRegistry struct {
 	limit   int
 	room    *semaphore.Weighted // one for each member, from the start of its join
+	held    heldTotal
+	pages   *semaphore.Weighted // see maxPageBytes
 	leaving errgroup.Group
 
 	mu      sync.Mutex
 	members map[memberKey]*member // nil once the registry is closed
 }
 
-type memberKey struct{ stream, group, id string }
+type groupKey struct{ stream, group string }
 
-func newMemberRegistry(limit int) *memberRegistry {
-	return &memberRegistry{limit: limit, room: semaphore.NewWeighted(int64(limit)), members: map[memberKey]*member{}}
+type memberKey struct {
+	groupKey
+	id string
 }
 
-// add calls join if there is room for another member.
-func (r *memberRegistry) add(join func() (*member, error)) (*member, error) {
+func newMemberRegistry(limit int) *memberRegistry {
+	return &memberRegistry{
+		limit: limit, room: semaphore.NewWeighted(int64(limit)), pages: semaphore.NewWeighted(maxPageBytes),
+		members: map[memberKey]*member{},
+	}
+}
+
+// add calls join if there is room for another member, which lives no longer than open.
+func (r *memberRegistry) add(open context.Context, group groupKey, join func(*member) error) (*member, error) {
 	if !r.room.TryAcquire(1) {
 		return nil, overloaded.because("the gateway is at its limit of %d members", r.limit)
 	}
-	m, err := join()
-	if err != nil {
+	m := &member{key: memberKey{groupKey: group}, polling: semaphore.NewWeighted(1)}
+	m.held = heldEvents{total: &r.held, partitions: map[int][]heldEvent{}}
+	m.life, m.end = context.WithCancelCause(open)
+	if err := join(m); err != nil {
+		m.end(nil)
 		r.room.Release(1)
 		return nil, err
 	}
+	m.key.id = m.ID()
 	m.idle = idle.NewTimer(m.timeout, func() { r.expire(m) })
 	m.idle.Hold()
 	defer m.idle.Release()
@@ -51,6 +65,12 @@ func (r *memberRegistry) add(join func() (*member, error)) (*member, error) {
 	if closed {
 		return nil, errors.Join(errClosing, m.dismiss())
 	}
+	context.AfterFunc(m.life, func() {
+		if errors.Is(context.Cause(m.life), errCrowdedOut) {
+			r.expire(m)
+		}
+		m.held.close()
+	})
 	return m, nil
 }
 
@@ -75,6 +95,7 @@ func (r *memberRegistry) find(key memberKey) *member {
 func (r *memberRegistry) has(m *member) bool { return r.find(m.key) == m }
 
 func (r *memberRegistry) remove(m *member) {
+	m.end(nil)
 	m.idle.Stop()
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -104,6 +125,7 @@ func (r *memberRegistry) expire(m *member) {
 
 // dismiss makes a member leave without its client's asking.
 func (m *member) dismiss() error {
+	m.end(nil)
 	m.idle.Stop()
 	ctx, cancel := context.WithTimeout(context.Background(), leaveTimeout)
 	defer cancel()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"slices"
 	"sync"
@@ -22,8 +23,13 @@ type member struct {
 	key     memberKey
 	timeout time.Duration
 	filter  *filter
+	held    heldEvents
 	polling *semaphore.Weighted // lets one poll run at a time
 	idle    *idle.Timer         // set by the registry, and held during each call
+
+	// Its life ends when it is about to leave, and with that its filter and its polls.
+	life context.Context
+	end  context.CancelCauseFunc
 
 	// A response can be lost. If the next poll went on from it, the client
 	// would commit past events that it never saw, so they are offered until settled.
@@ -42,22 +48,16 @@ func (g *Gateway) join(c *call) error {
 	if asked.Partitions != nil {
 		opts = append(opts, stream.Assign(asked.Partitions...))
 	}
-	group, f, err := g.openFiltered(c)
-	if err != nil {
-		return err
-	}
-	m, err := g.members.add(func() (*member, error) {
-		joined, err := group.Join(c.ctx, opts...)
-		if errors.Is(err, stream.ErrConfigMismatch) {
-			return nil, conflict.because("either all of a group's members name their partitions, or none does")
-		}
+	m, err := g.members.add(g.open, groupKey{c.Name, c.Group}, func(m *member) error {
+		group, err := g.openFiltered(c, m)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		return &member{
-			Member: joined, key: memberKey{c.Name, c.Group, joined.ID()},
-			timeout: group.Settings().SessionTimeout, filter: f, polling: semaphore.NewWeighted(1),
-		}, nil
+		m.timeout = group.Settings().SessionTimeout
+		if m.Member, err = group.Join(c.ctx, opts...); errors.Is(err, stream.ErrConfigMismatch) {
+			return conflict.because("either all of a group's members name their partitions, or none does")
+		}
+		return err
 	})
 	if err != nil {
 		return err
@@ -68,30 +68,9 @@ func (g *Gateway) join(c *call) error {
 	}{m.ID(), duration(m.timeout)})
 }
 
-// openFiltered opens a group with the filter that is stored with it.
-func (g *Gateway) openFiltered(c *call) (*group, *filter, error) {
-	var f *filter
-	for source := ""; ; {
-		group, err := g.openGroup(c, f)
-		if err != nil {
-			return nil, nil, err
-		}
-		stored := group.Settings().Metadata[filterKey]
-		if stored == source {
-			return group, f, nil
-		}
-		// The limit on length was the business of the gateway that stored it.
-		limits := *c.limits
-		limits.Filter, source = len(stored), stored
-		if f, err = compileFilter(streamScope, source, &limits); err != nil {
-			return nil, nil, err
-		}
-	}
-}
-
 // withMember keeps the member that the call names alive while f runs.
 func (g *Gateway) withMember(c *call, f func(*member) error) error {
-	m, err := g.members.hold(memberKey{c.Name, c.Group, c.r.PathValue("member")})
+	m, err := g.members.hold(memberKey{groupKey{c.Name, c.Group}, c.r.PathValue("member")})
 	if err != nil {
 		return err
 	}
@@ -112,10 +91,11 @@ func (g *Gateway) poll(c *call) error {
 	if err := c.readOptions(&asked); err != nil {
 		return err
 	}
-	page, err := c.pageFor(asked.Limit)
+	page, err := g.pageFor(asked.Limit)
 	if err != nil {
 		return err
 	}
+	defer page.release()
 	return g.withMember(c, func(m *member) error {
 		// A poll keeps its member alive, perhaps for a client that has
 		// vanished, so it lasts no longer than a silence may.
@@ -125,18 +105,33 @@ func (g *Gateway) poll(c *call) error {
 		switch {
 		case c.ctx.Err() != nil:
 			return context.Cause(c.ctx)
-		case err != nil && ctx.Err() == nil && g.members.has(m):
+		case errors.Is(context.Cause(m.life), errCrowdedOut):
+			return errCrowdedOut
+		case errors.Is(err, errHeldFull), err != nil && ctx.Err() == nil && g.members.has(m):
 			return err
 		}
-		for _, r := range records {
-			// The group's filter has passed it, but may have done so undecided.
-			e := newStreamEvent(r)
-			if !page.add(e.dataWith(m.filter.judge(e))) {
-				break
-			}
+		if err := m.fill(c.ctx, page, records); err != nil {
+			return err
 		}
 		return c.replyEncoded(http.StatusOK, fmt.Appendf(nil, `{"events":%s}`, page.array()))
 	})
+}
+
+// fill adds records to a page until it is full.
+func (m *member) fill(ctx context.Context, page *reservedPage, records []record) error {
+	for _, r := range records {
+		v, known := m.held.verdict(r)
+		if !known {
+			v = m.filter.judge(&event{record: r}) // its partition is being read again
+		}
+		if v == abandoned {
+			return nil
+		}
+		if added, err := page.addRecord(ctx, r, func() []byte { return newStreamEvent(r).dataWith(v) }); !added {
+			return err
+		}
+	}
+	return nil
 }
 
 // next returns the records that are not settled, or else waits for new ones.
@@ -151,8 +146,17 @@ func (m *member) next(ctx context.Context, limit int) ([]record, error) {
 		}
 		m.drop(func(record) bool { return true })
 	}
+	m.held.releaseMoved(func(p int) bool { return m.hasLost(ctx, p) })
+	if err := m.held.awaitRoom(ctx); err != nil {
+		return nil, err
+	}
 	records, err := m.Poll(ctx, limit)
 	return m.keep(records), err
+}
+
+// hasLost asks by committing an offset that was never polled, which changes nothing.
+func (m *member) hasLost(ctx context.Context, partition int) bool {
+	return errors.Is(m.Commit(ctx, stream.Position{Partition: partition, Offset: math.MaxUint64}), stream.ErrNotOwner)
 }
 
 // keep adds to the unsettled records, and returns them all.
@@ -241,6 +245,7 @@ func (m *member) commit(ctx context.Context, through []stream.Position) error {
 		}
 		switch {
 		case outcome == nil:
+			m.held.settleBefore(at.Partition, at.Offset+1)
 			m.dropThrough(at)
 		case errors.Is(outcome, stream.ErrNotOwner):
 			m.dropPartition(at.Partition)
@@ -280,6 +285,10 @@ func (g *Gateway) fail(c *call) error {
 		if err != nil {
 			return err
 		}
+		if asked.Permanent {
+			at.Offset++
+		}
+		m.held.settleBefore(at.Partition, at.Offset)
 		return c.done()
 	})
 }

@@ -713,6 +713,11 @@ components:
       properties:
         from: {type: string, default: oldest, description: "oldest, newest, an RFC 3339 time or a cursor."}
         filter: {type: string, description: A CEL expression. What it rejects is committed unseen.}
+        on_filter_error:
+          type: string
+          enum: [skip, dead-letter]
+          default: skip
+          description: What becomes of an event on which the filter fails, as on a missing field.
         attempts: {type: integer, minimum: 1}
         backoff: {$ref: "#/components/schemas/Duration"}
         max_backoff: {$ref: "#/components/schemas/Duration"}
@@ -724,6 +729,17 @@ components:
       properties:
         name: {type: string}
         filter: {type: string}
+        on_filter_error: {type: string, enum: [skip, dead-letter]}
+        filter_errors:
+          type: object
+          description: How many events the filter has failed on since this gateway started, and the last of them.
+          required: [count, partition, offset, time, cause]
+          properties:
+            count: {$ref: "#/components/schemas/Count"}
+            partition: {$ref: "#/components/schemas/Count"}
+            offset: {$ref: "#/components/schemas/Count"}
+            time: {type: string, format: date-time}
+            cause: {type: string}
         attempts: {type: integer}
         backoff: {$ref: "#/components/schemas/Duration"}
         max_backoff: {$ref: "#/components/schemas/Duration"}

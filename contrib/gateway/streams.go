@@ -164,7 +164,7 @@ func (g *Gateway) viewStream(c *call) (streamView, error) {
 	v.Cursor = end.String()
 	for _, group := range s.Groups {
 		if g.ask(c.r, Access{Describe, c.Name, group.Name}) == nil {
-			v.Groups = append(v.Groups, viewGroup(group))
+			v.Groups = append(v.Groups, g.viewGroupStats(c.Name, group))
 		}
 	}
 	return v, nil

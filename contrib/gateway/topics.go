@@ -116,7 +116,7 @@ func (s *subscriber) deliver(e *event) {
 	if s.err != nil {
 		return
 	}
-	if v := s.filter.judge(e); v != rejected {
+	if v := s.filter.judge(e); v != rejected && v != abandoned {
 		s.send("", nil, e.dataWith(v))
 	}
 }
@@ -127,7 +127,7 @@ func (g *Gateway) subscribe(c *call) error {
 		return err
 	}
 	s := &subscriber{}
-	if s.filter, err = compileFilter(topicScope, c.query.Get("filter"), c.limits); err != nil {
+	if s.filter, err = g.compileFilter(c.ctx, topicScope, c.query.Get("filter")); err != nil {
 		return err
 	}
 	f, err := g.hub.acquire(feedKey{name: c.Name}, t.source)
