@@ -182,5 +182,13 @@ func (q *queue) finishLoading(found bool, failures []pendingFailure, returned bo
 	}
 	b.waiters.serve()
 	b.mu.Unlock()
+
+	reported := false
+	defer func() {
+		if !reported { // OnFailure is exiting the goroutine
+			s.Unsubscribe()
+		}
+	}()
 	b.reportDetached(failures)
+	reported = true
 }
