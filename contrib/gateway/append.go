@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/eventbus/eventbus/stream"
 )
@@ -153,14 +152,8 @@ func (g *Gateway) append(c *call, ms []message, blame func(err error, i int) err
 	}
 	var stored []stream.Receipt
 	err = g.streams.use(c.ctx, c.Name, func(s *openStream) (err error) {
-		_, hasSchema := s.settings.Metadata[schemaKey]
-		for i, m := range ms {
-			if hasSchema && (!json.Valid(m.Value) || !utf8.Valid(m.Value)) {
-				return blame(invalidEvent.because("value_base64 does not hold JSON, which the stream's schema requires"), i)
-			}
-			if err := s.validate(m.Value); err != nil {
-				return blame(err, i)
-			}
+		if err := g.streams.validate(c.ctx, s, ms, blame); err != nil {
+			return err
 		}
 		to := s.Stream
 		if routing == "round-robin" {

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/santhosh-tekuri/jsonschema/v6"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/eventbus/eventbus/contrib/gateway/internal/schema"
 	"github.com/eventbus/eventbus/stream"
 )
 
@@ -25,6 +25,7 @@ type catalog struct {
 	only     map[string]bool // nil for all
 	limit    int
 	creating *semaphore.Weighted // makes counting and creating one step, on this gateway
+	schemas  *schema.Checker
 
 	mu     sync.Mutex
 	opened map[string]*openStream
@@ -37,8 +38,8 @@ type openStream struct {
 	inTurn   *stream.Stream[[]byte]
 	settings stream.Settings
 	epoch    string
-	schema   func() (*jsonschema.Schema, error) // nil if there is none
-	creating *semaphore.Weighted                // of groups, as the catalog's is of streams
+	schema   string              // its text, by which the compiled form is found; "" if there is none
+	creating *semaphore.Weighted // of groups, as the catalog's is of streams
 }
 
 type rawCodec struct{}
@@ -52,6 +53,7 @@ func openRaw(ctx context.Context, e *stream.Engine, name string) (*stream.Stream
 
 func (c *catalog) expose(e *stream.Engine, names []string) {
 	c.engine, c.creating, c.opened = e, semaphore.NewWeighted(1), map[string]*openStream{}
+	c.schemas = schema.NewChecker()
 	if len(names) > 0 {
 		c.only = map[string]bool{}
 	}
@@ -95,15 +97,13 @@ func (c *catalog) open(ctx context.Context, name string) (*openStream, error) {
 	}
 	settings := raw.Settings()
 	s := &openStream{Stream: raw, inTurn: raw.WithRouter(stream.RoundRobin()), settings: settings, epoch: epochOf(settings), creating: semaphore.NewWeighted(1)}
-	if schema, ok := settings.Metadata[schemaKey]; ok {
-		s.schema = sync.OnceValues(func() (*jsonschema.Schema, error) { return compileSchema(schema) })
-	}
+	s.schema = settings.Metadata[schemaKey]
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if known := c.opened[name]; known != nil && known.epoch == s.epoch && known.settings.Metadata[schemaKey] == settings.Metadata[schemaKey] {
+	if known := c.opened[name]; known != nil && known.epoch == s.epoch && known.schema == s.schema {
 		// Appends stay with the known handle, which has the turn of round-robin.
-		s.schema, s.creating = known.schema, known.creating
+		s.creating = known.creating
 		return s, nil
 	}
 	if len(c.opened) >= 2*c.limit {
@@ -121,22 +121,28 @@ func (c *catalog) forget(name string) {
 
 // use calls f with the named stream, and spares the store a look-up if it can.
 // When f finds the stream gone or breaks its schema, the name may have passed
-// to another stream, so f is called again with whichever has it now.
+// to another stream or schema, and then f is called again with that one.
 func (c *catalog) use(ctx context.Context, name string, f func(*openStream) error) error {
 	c.mu.Lock()
 	known := c.opened[name]
 	c.mu.Unlock()
+	var refused error
 	if known != nil {
 		switch err := f(known); {
 		case errors.Is(err, stream.ErrNotFound):
 			c.forget(name)
-		case !invalidEvent.is(err):
+		case invalidEvent.is(err):
+			refused = err
+		default:
 			return err
 		}
 	}
 	s, err := c.open(ctx, name)
 	if err != nil {
 		return err
+	}
+	if refused != nil && s.schema == known.schema {
+		return refused
 	}
 	return f(s)
 }

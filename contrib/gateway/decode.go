@@ -34,18 +34,22 @@ func decodeStrict(value []byte, into any, k kind) *problem {
 	return p
 }
 
+// maxLocated is how many bytes of a value are searched for a field that did not
+// fit. Beyond them the decoder's own path must do.
+const maxLocated = 256 << 10
+
 // locate finds the value that did not fit. The error's own path has the names
 // of embedded Go structs, and lacks the indexes of arrays and the keys of maps.
 func locate(value []byte, mismatch *json.UnmarshalTypeError) []string {
 	field := "." + strings.ToLower(mismatch.Field)
 	isField := func(step string) bool { return strings.HasSuffix(field, "."+strings.ToLower(step)) }
 	var named []string
-	for n := range nodes(value) {
+	for n := range nodes(value[:min(len(value), maxLocated)]) {
 		if n.end == mismatch.Offset && slices.ContainsFunc(n.path, isField) {
 			return slices.Clone(n.path)
 		}
 		// A type that decodes itself gives no offset.
-		if named == nil && len(n.path) > 0 && isField(n.path[len(n.path)-1]) {
+		if named == nil && len(n.path) > 0 && len(value) <= maxLocated && isField(n.path[len(n.path)-1]) {
 			named = slices.Clone(n.path)
 		}
 	}

@@ -5,13 +5,15 @@ go 1.25.0
 require (
 	cel.dev/cel-go v0.33.4
 	github.com/cloudevents/sdk-go/v2 v2.16.2
+	github.com/dlclark/regexp2/v2 v2.15.0
 	github.com/getkin/kin-openapi v0.153.0
 	github.com/santhosh-tekuri/jsonschema/v6 v6.0.3
 	github.com/eventbus/eventbus v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0
+	golang.org/x/net v0.58.0
 	golang.org/x/sync v0.22.0
-	golang.org/x/text v0.22.0
+	golang.org/x/text v0.41.0
 )
 
 require (

@@ -6,22 +6,23 @@ import (
 	"iter"
 	"strconv"
 	"strings"
+
+	"github.com/eventbus/eventbus/contrib/gateway/internal/schema"
 )
 
 // A node is a value in a JSON document, or the opening of an object or array.
 type node struct {
-	token    json.Token
-	path     []string // valid until the next node
-	end      int64    // the offset after the token
-	repeated bool     // its object has had a member of this name before
+	token json.Token
+	path  []string // valid until the next node
+	end   int64    // the offset after the token
 }
 
-// nodes yields those of a document, which must be valid, in the order of its text.
+// nodes yields those of a document in the order of its text, as far as it is valid.
 func nodes(doc []byte) iter.Seq[node] {
 	return func(yield func(node) bool) {
 		w := walker{Decoder: json.NewDecoder(bytes.NewReader(doc)), yield: yield}
 		w.UseNumber()
-		w.walk(false)
+		w.walk()
 	}
 }
 
@@ -31,24 +32,22 @@ type walker struct {
 	path  []string
 }
 
-func (w *walker) walk(repeated bool) (goOn bool) {
+func (w *walker) walk() (goOn bool) {
 	token, err := w.Token()
-	if err != nil || !w.yield(node{token, w.path, w.InputOffset(), repeated}) {
+	if err != nil || !w.yield(node{token, w.path, w.InputOffset()}) {
 		return false
 	}
 	opening, nested := token.(json.Delim)
 	if !nested {
 		return true
 	}
-	seen := map[string]bool{}
 	for i := 0; w.More(); i++ {
-		step, again := strconv.Itoa(i), false
+		step := strconv.Itoa(i)
 		if opening == '{' {
 			name, _ := w.Token()
 			step, _ = name.(string)
-			again, seen[step] = seen[step], true
 		}
-		if w.path = append(w.path, step); !w.walk(again) {
+		if w.path = append(w.path, step); !w.walk() {
 			return false
 		}
 		w.path = w.path[:len(w.path)-1]
@@ -57,13 +56,11 @@ func (w *walker) walk(repeated bool) (goOn bool) {
 	return err == nil
 }
 
-var pointerEscaper = strings.NewReplacer("~", "~0", "/", "~1")
-
 // pointer returns the JSON Pointer for a path.
 func pointer(path []string) string {
 	var b strings.Builder
 	for _, step := range path {
-		b.WriteString("/" + pointerEscaper.Replace(step))
+		b.WriteString(schema.Step(step))
 	}
 	return b.String()
 }

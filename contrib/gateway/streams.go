@@ -55,9 +55,6 @@ func (s *streamSettings) config(l *Limits) (c stream.Config[[]byte], err error) 
 	case len(s.Schema) > maxSchema:
 		return c, tooLarge.because("the schema takes %d bytes, and the limit is %d", len(s.Schema), maxSchema)
 	}
-	if _, err := compileSchema(string(s.Schema)); err != nil {
-		return c, invalid.because("the schema is not a usable JSON Schema: %v", err)
-	}
 	c.Metadata = map[string]string{schemaKey: string(s.Schema)}
 	return c, nil
 }
@@ -85,6 +82,11 @@ func (g *Gateway) createStream(c *call) error {
 	config, err := asked.config(c.limits)
 	if err != nil {
 		return err
+	}
+	if source, ok := config.Metadata[schemaKey]; ok {
+		if err := g.streams.acceptSchema(c.ctx, c.Name, source); err != nil {
+			return err
+		}
 	}
 	status, err := g.ensureStream(c, config)
 	if err != nil {

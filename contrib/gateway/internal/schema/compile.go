@@ -1,0 +1,201 @@
+package schema
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+)
+
+// Limits on a new schema. The library's compiler cannot be stopped, so these
+// bound what it is given.
+const (
+	maxSchemaDepth = 128
+	maxSubschemas  = 5000
+	maxWeight      = 1 << 20
+	maxCompiled    = 16 << 20 // estimated bytes
+)
+
+const schemaURL = "stream:///schema.json"
+
+// A Schema is compiled, and safe for concurrent use.
+type Schema struct {
+	root  *rule
+	bytes int // an estimate of its memory
+}
+
+// noLoader replaces the library's default, which would read the server's files.
+type noLoader struct{}
+
+func (noLoader) Load(string) (any, error) {
+	return nil, errors.New("a schema may refer only to its own parts")
+}
+
+// Accept checks a new schema.
+func (j *Job) Accept(source string) error {
+	_, err := j.compile(source, false)
+	return err
+}
+
+func (j *Job) compile(source string, stored bool) (*Schema, error) {
+	if !json.Valid([]byte(source)) {
+		return nil, refuse("it is not JSON")
+	}
+	depthLimit := maxSchemaDepth
+	if stored {
+		depthLimit = len(source)
+	}
+	v, err := parse(source, depthLimit)
+	if err != nil {
+		return nil, err
+	}
+	s := shape{uniqueEnums: strings.Contains(source, "draft-0")}
+	switch s.measure(v, 0); {
+	case stored:
+	case s.subschemas > maxSubschemas:
+		return nil, refuse("it has %d objects and booleans, and the limit is %d", s.subschemas, maxSubschemas)
+	case s.weight > maxWeight:
+		return nil, refuse("its parts are too many for their depth: they weigh %d, and the limit is %d; move deep parts to $defs", s.weight, maxWeight)
+	}
+	if !j.takeTurn() || !j.spend(len(source)) {
+		return nil, j.err
+	}
+
+	doc, err := jsonschema.UnmarshalJSON(strings.NewReader(source))
+	if err != nil {
+		return nil, err
+	}
+	b := newBuilder(j, stored)
+	b.bytes = 32*len(source) + 2*int(min(s.weight, maxCached))
+	root, err := b.build(doc)
+	switch {
+	case j.err != nil:
+		return nil, j.err
+	case err != nil:
+		return nil, refuse("%.1000s", err.Error())
+	}
+	return &Schema{root, b.bytes}, nil
+}
+
+// A shape holds the measures of a schema that the compiler's work grows with.
+type shape struct {
+	uniqueEnums bool // it may be of a draft whose metaschema compares an enum's values
+	subschemas  int
+
+	// weight is mostly the sum, over the subschemas, of the lengths of their
+	// addresses. The compiler builds, compares and follows those many times.
+	weight int64
+}
+
+const levelWeight = 16
+
+func (s *shape) measure(v value, address int) {
+	if v[0].typ == objectType || v[0].typ == booleanType {
+		s.subschemas++
+		s.weight += int64(address)
+	}
+	containers := 0
+	for _, child := range v.children() {
+		if child[0].name == "$id" || child[0].name == "id" {
+			address += len(child[0].text)
+		}
+		if child[0].typ == arrayType || child[0].typ == objectType {
+			containers++
+		}
+	}
+	if v[0].typ == arrayType && s.mayBeCompared(v[0].name) {
+		s.weight += 4 * int64(containers) * int64(len(v))
+	}
+	for _, child := range v.children() {
+		if child[0].typ == objectType || child[0].typ == arrayType || child[0].typ == booleanType {
+			s.measure(child, address+levelWeight+len(child[0].name))
+		}
+	}
+}
+
+// mayBeCompared reports whether a metaschema may want the items of a list to be
+// unique. The library's hash collides for containers, which it then compares in pairs.
+func (s *shape) mayBeCompared(keyword string) bool {
+	switch keyword {
+	case "", "allOf", "anyOf", "oneOf", "prefixItems", "items", "examples", "default", "const":
+		return false
+	case "enum":
+		return s.uniqueEnums
+	}
+	return true
+}
+
+// A builder turns the library's compiled schemas into rules.
+type builder struct {
+	job      *Job
+	stored   bool
+	compiler *jsonschema.Compiler
+	bytes    int
+
+	rules     map[*jsonschema.Schema]*rule
+	patterns  map[string]*pattern
+	resources map[string]*resource // by location
+}
+
+func newBuilder(j *Job, stored bool) *builder {
+	b := &builder{
+		job: j, stored: stored, compiler: jsonschema.NewCompiler(),
+		rules: map[*jsonschema.Schema]*rule{}, patterns: map[string]*pattern{}, resources: map[string]*resource{},
+	}
+	b.compiler.UseLoader(noLoader{})
+	b.compiler.UseRegexpEngine(b.pattern)
+	b.compiler.AssertFormat()
+	for _, f := range formats {
+		b.compiler.RegisterFormat(f)
+	}
+	return b
+}
+
+func (b *builder) build(doc any) (*rule, error) {
+	if err := b.compiler.AddResource(schemaURL, doc); err != nil {
+		return nil, err
+	}
+	compiled, err := b.compiler.Compile(schemaURL)
+	if err != nil {
+		return nil, err
+	}
+	b.findResources(doc, schemaURL+"#", nil)
+	root := b.rule(compiled)
+	b.bindAnchors()
+	return root, nil
+}
+
+func (b *builder) pattern(source string) (jsonschema.Regexp, error) {
+	if p := b.patterns[source]; p != nil {
+		return p, nil
+	}
+	j := b.job
+	if b.stored {
+		j = &Job{ctx: j.ctx, hasTurn: true, nextCheck: math.MaxInt, patternTime: math.MinInt64} // with no limits
+	}
+	p, err := j.parsePattern(source)
+	if err != nil {
+		b.job.stop(cmp.Or(j.err, error(refuse("the pattern %.100q: %.300s", source, err.Error()))))
+		return nil, err
+	}
+	if b.bytes += p.bytes; b.bytes > maxCompiled && !b.stored {
+		b.job.stop(refuse("with its patterns it takes more than the limit of %d MiB of memory", maxCompiled>>20))
+		return nil, b.job.err
+	}
+	b.patterns[source] = p
+	return p, p.compile()
+}
+
+// keyOf returns the key and the size of a value in a schema.
+func keyOf(constant any) (key string, size int) {
+	text, err := json.Marshal(constant)
+	if err != nil {
+		panic(fmt.Sprintf("schema: encoding what was decoded: %v", err))
+	}
+	v, _ := parse(string(text), len(text)) // the whole schema has passed
+	return string(v.appendKey(nil)), len(v)
+}
