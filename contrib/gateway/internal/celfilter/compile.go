@@ -68,11 +68,11 @@ func (p *Pool) Compile(ctx context.Context, source string, o Options) (*Filter, 
 	if err != nil {
 		return nil, err
 	}
-	c := &compiler{meter: newMeter(ctx, p, compileCost), source: []rune(source), filter: &Filter{
+	c := &compiler{meter: newMeter(ctx, p.compiling, compileCost), source: []rune(source), filter: &Filter{
 		scope: s, patterns: map[string]*pattern{}, pool: p, cost: o.Cost, wholeDivision: o.Legacy, bytes: int64(len(source)),
 	}}
 	if o.Legacy {
-		c.meter = newMeter(ctx, p, math.MaxInt)
+		c.meter = newMeter(ctx, p.compiling, math.MaxInt)
 	}
 	switch err := c.compile(); {
 	case errors.Is(err, ErrCost):
@@ -265,7 +265,7 @@ func (c *compiler) planCall(e ast.CallExpr) step {
 	steps := c.planAll(args)
 	switch {
 	case len(args) == 1 && args[0].Kind() == ast.LiteralKind && (function == overloads.TypeConvertTimestamp || function == overloads.TypeConvertDuration):
-		v := (&evaluation{meter: newMeter(c.ctx, NewPool(), compileCost), filter: c.filter}).unary(function, c.literal(args[0]))
+		v := (&evaluation{meter: newMeter(c.ctx, nil, lightCost), filter: c.filter}).unary(function, c.literal(args[0]))
 		if failed(v) {
 			return c.refuse(args[0], "invalid "+function+" argument")
 		}

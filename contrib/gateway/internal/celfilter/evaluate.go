@@ -2,6 +2,7 @@ package celfilter
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"slices"
 	"time"
@@ -27,8 +28,20 @@ func (f *Filter) Match(ctx context.Context, event Event) (matched bool, err erro
 	if ctx.Err() != nil {
 		return false, context.Cause(ctx)
 	}
-	e := &evaluation{meter: newMeter(ctx, f.pool, f.cost), filter: f, event: event}
+	matched, err = f.run(newMeter(ctx, f.pool.indexing, min(f.cost, lightCost)), event)
+	if f.cost <= lightCost || !errors.Is(err, ErrCost) {
+		return matched, err
+	}
+	// It starts afresh, so that it holds no memory while it waits for its turn.
+	return f.run(newMeter(ctx, f.pool.evaluating, f.cost), event)
+}
+
+func (f *Filter) run(m meter, event Event) (matched bool, err error) {
+	e := &evaluation{meter: m, filter: f, event: event}
 	defer e.finish(&err)
+	if m.limit > lightWork {
+		e.takeSlot()
+	}
 	switch result := e.eval(f.root).(type) {
 	case bool:
 		return result, nil

@@ -224,7 +224,7 @@ func TestTenTimesTheEventCostsAboutTenTimesAsMuch(t *testing.T) {
 	} {
 		f := compile(t, source, math.MaxInt)
 		measure := func(n int) (ticks, bytes float64) {
-			e := &evaluation{meter: newMeter(t.Context(), NewPool(), f.cost), filter: f, event: eventOf(sample(n))}
+			e := &evaluation{meter: newMeter(t.Context(), NewPool().evaluating, f.cost), filter: f, event: eventOf(sample(n))}
 			bytes = float64(allocated(func() { assert.Equal(t, true, e.eval(f.root), source) }))
 			return float64(e.spent), bytes
 		}
@@ -261,7 +261,7 @@ func (c *countdown) Err() error {
 
 func TestEvaluationEndsWithItsContext(t *testing.T) {
 	for _, source := range []string{`value.a.exists(x, x in value.b)`, `value.s.matches("(a|b)*.{900}c")`} {
-		_, err := compile(t, source, math.MaxInt).Match(&countdown{context.Background(), 4}, eventOf(sample(4000)))
+		_, err := compile(t, source, math.MaxInt).Match(&countdown{context.Background(), 8}, eventOf(sample(4000)))
 		assert.ErrorIs(t, err, context.Canceled, source)
 	}
 }
@@ -269,14 +269,15 @@ func TestEvaluationEndsWithItsContext(t *testing.T) {
 func TestOnlyHeavyWorkWaitsForThePool(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := compile(t, `value.a.all(x, !(x in value.b))`, math.MaxInt)
-		for f.pool.slots.TryAcquire(1) {
+		for f.pool.evaluating.TryAcquire(1) {
 		}
 		assert.Equal(t, "true", answer(t, f, sample(10)))
+		assert.Equal(t, "true", answer(t, f, `{"a":[],"s":"`+strings.Repeat("x", 2*lightPayload)+`"}`))
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		_, err := f.Match(ctx, eventOf(sample(200)))
 		assert.ErrorIs(t, err, context.DeadlineExceeded)
-		f.pool.slots.Release(1)
+		f.pool.evaluating.Release(1)
 		for range 2 {
 			assert.Equal(t, "true", answer(t, f, sample(200)))
 		}

@@ -39,6 +39,10 @@ var decimalText = regexp.MustCompile(`^[-+]?` + decimalSyntax + `$`)
 // parseNumber takes text that decimalText matches.
 func (m *meter) parseNumber(text string) (n number) {
 	m.spendBytes(len(text))
+	if len(text) <= 18 && !strings.ContainsAny(text, ".eE") {
+		n.small, _ = strconv.ParseInt(text, 10, 64)
+		return n
+	}
 	exponent := "0"
 	if i := strings.IndexAny(text, "eE"); i >= 0 {
 		text, exponent, n.origin = text[:i], text[i+1:], fromFraction
@@ -147,6 +151,8 @@ func dwarfs(a, b number) bool { return a.exponent-b.exponent > a.digits()+b.digi
 
 func (m *meter) compareNumbers(a, b number) int {
 	switch {
+	case a.large == nil && b.large == nil && a.exponent == b.exponent:
+		return cmp.Compare(a.small, b.small)
 	case a.sign() != b.sign() || a.sign() == 0:
 		return cmp.Compare(a.sign(), b.sign())
 	case dwarfs(a, b):
