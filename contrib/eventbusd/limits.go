@@ -27,6 +27,8 @@ func limitsOf(l *gateway.Limits) []limit {
 		{"partitions", "partitions of a stream", count(&l.Partitions)},
 		{"groups", "groups of a stream", count(&l.Groups)},
 		{"members", "members of groups", count(&l.Members)},
+		{"assignments", "partitions of the groups that have members", count(&l.Assignments)},
+		{"unsettled", "size of the events that members hold", size(&l.Unsettled)},
 		{"connections", "event streams and long polls at once", count(&l.Connections)},
 		{"requests", "other requests at once", count(&l.Requests)},
 		{"bodies", "size of all bodies at once", size(&l.Bodies)},

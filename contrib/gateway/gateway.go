@@ -66,7 +66,7 @@ func New(authorize Authorizer, opts ...Option) (*Gateway, error) {
 		return nil, err
 	}
 	g.streams.limit = g.limits.Streams
-	g.members = newMemberRegistry(g.limits.Members)
+	g.members = newMemberRegistry(&g.limits)
 	g.filters = newFilterResources()
 	g.requests = semaphore.NewWeighted(int64(g.limits.Requests))
 	g.connections = semaphore.NewWeighted(int64(g.limits.Connections))

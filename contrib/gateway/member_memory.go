@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -10,23 +11,12 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-const (
-	// maxHeldBytes is for the events that are read for members and not yet
-	// settled. Beyond it, a member that holds none may not poll. Polls that are
-	// waiting already can take the sum further; once the others hold twice as
-	// much, a member that reads more is dismissed.
-	maxHeldBytes = 64 << 20
-	// roomPatience is how long a poll waits for the others to settle something.
-	roomPatience = time.Second
-
-	// maxPageBytes is for the polls and pages of dead letters that are being sent.
-	maxPageBytes = 32 << 20
-)
+// roomPatience is how long a poll waits for the others to settle or send something.
+const roomPatience = time.Second
 
 var (
-	errHeldFull   = overloaded.because("members hold the limit of %d bytes of events that they have not settled", maxHeldBytes)
-	errCrowdedOut = overloaded.because("members hold over twice the limit of %d bytes of events that they have not settled; join again", maxHeldBytes)
-	errPagesFull  = overloaded.because("the gateway is sending its limit of %d bytes of polled events and dead letters", maxPageBytes)
+	errHeldFull   = errors.New("members hold too much that they have not settled")
+	errCrowdedOut = errors.New("the member was dismissed, as others hold too much")
 )
 
 func recordBytes(r record) int64 {
@@ -37,8 +27,11 @@ func recordBytes(r record) int64 {
 	return int64(n)
 }
 
-// heldTotal sums what a gateway's members hold.
+// heldTotal sums what a gateway's members hold. Polls that are waiting already
+// can take it past its limit, which is why members may be dismissed.
 type heldTotal struct {
+	limit int64
+
 	mu    sync.Mutex
 	bytes int64
 	room  chan struct{} // closed when bytes falls below the limit; nil unless a poll waits
@@ -47,7 +40,7 @@ type heldTotal struct {
 func (t *heldTotal) add(n int64) (total int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.bytes += n; t.bytes < maxHeldBytes && t.room != nil {
+	if t.bytes += n; t.bytes < t.limit && t.room != nil {
 		close(t.room)
 		t.room = nil
 	}
@@ -58,7 +51,7 @@ func (t *heldTotal) add(n int64) (total int64) {
 func (t *heldTotal) full() <-chan struct{} {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.bytes >= maxHeldBytes && t.room == nil {
+	if t.bytes >= t.limit && t.room == nil {
 		t.room = make(chan struct{})
 	}
 	return t.room
@@ -96,7 +89,7 @@ func (h *heldEvents) add(r record, v verdict) bool {
 	size := recordBytes(r)
 	h.partitions[r.Partition] = append(events[:i], heldEvent{r.Offset, size, v})
 	h.bytes += size
-	return h.total.add(size)-h.bytes < 2*maxHeldBytes
+	return (h.total.add(size)-h.bytes)/2 < h.total.limit
 }
 
 func (h *heldEvents) releaseLocked(events []heldEvent) {
@@ -170,22 +163,30 @@ func (h *heldEvents) awaitRoom(ctx context.Context) error {
 	return errHeldFull
 }
 
-// A reservedPage is a page that counts against maxPageBytes until it is released.
+// A pageBudget bounds the events in the polls and pages of dead letters that are being sent.
+type pageBudget struct {
+	*semaphore.Weighted
+	limit int64
+}
+
+func newPageBudget(limit int64) pageBudget { return pageBudget{semaphore.NewWeighted(limit), limit} }
+
+// A reservedPage is a page that counts against a budget until it is released.
 type reservedPage struct {
 	*page
-	budget   *semaphore.Weighted
+	budget   pageBudget
 	reserved int64
 }
 
 // addRecord encodes a record only if there is room for it. The first waits for
 // room, and fails without; a later one ends the page.
 func (p *reservedPage) addRecord(ctx context.Context, r record, encode func() []byte) (added bool, err error) {
-	size := min(recordBytes(r), maxPageBytes)
+	size := min(recordBytes(r), p.budget.limit)
 	if p.reserved == 0 {
 		ctx, cancel := context.WithTimeout(ctx, roomPatience)
 		defer cancel()
 		if p.budget.Acquire(ctx, size) != nil {
-			return false, errPagesFull
+			return false, overloaded.because("the gateway is sending its limit of %d bytes of polled events and dead letters", p.budget.limit)
 		}
 	} else if p.count == 0 || !p.budget.TryAcquire(size) {
 		return false, nil

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/eventbus/eventbus/contrib/gateway"
 	"github.com/eventbus/eventbus/stream"
 )
 
@@ -25,12 +26,12 @@ func (s *site) joinOwnGroups(n int) (members []member) {
 	return members
 }
 
-// stock appends a small event, and then 20 MiB in 40 large ones.
+// stock appends a small event, and then 160 KiB in 40 large ones.
 func (s *site) stock() {
 	opened, err := stream.Open(s.t.Context(), s.engine, "s", stream.Config[string]{})
 	require.NoError(s.t, err)
 	batch := []stream.Message[string]{{}}
-	for large := strings.Repeat("x", 512<<10); len(batch) <= 40; {
+	for large := strings.Repeat("x", 4<<10); len(batch) <= 40; {
 		batch = append(batch, stream.Message[string]{Value: large})
 	}
 	_, err = opened.AppendMessages(s.t.Context(), batch...)
@@ -38,6 +39,9 @@ func (s *site) stock() {
 }
 
 const oneEvent = `{"limit":1}`
+
+// roomForFour lets a fourth member, but not a fifth, read what stock appends.
+var roomForFour = gateway.WithLimits(gateway.Limits{Unsettled: 600_000})
 
 func TestMembersShareOneBudgetForWhatTheyHaveNotSettled(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
@@ -49,12 +53,12 @@ func TestMembersShareOneBudgetForWhatTheyHaveNotSettled(t *testing.T) {
 			synctest.Wait()
 		}
 		late := members[4]
-		late.do("POST "+late.path+"/poll", oneEvent).refused(503, "overloaded", "67108864 bytes")
+		late.do("POST "+late.path+"/poll", oneEvent).refused(503, "overloaded", "600000 bytes")
 		assert.Len(t, members[0].poll(oneEvent), 1, "those who hold events go on")
 
 		s.ok("DELETE "+members[0].path, "")
 		assert.Len(t, late.poll(oneEvent), 1)
-	})
+	}, roomForFour)
 }
 
 func TestWaitingPollsCannotTakeMembersFarPastTheBudget(t *testing.T) {
@@ -66,42 +70,63 @@ func TestWaitingPollsCannotTakeMembersFarPastTheBudget(t *testing.T) {
 			polls.Go(func() { m.do("POST "+m.path+"/poll", oneEvent) })
 		}
 		synctest.Wait()
-		s.stock()
+		s.ok("POST "+eventsS, `"`+strings.Repeat("x", 160<<10)+`"`)
 		polls.Wait()
-		for _, m := range members {
-			if r := m.commit(position{}); r.status == 204 {
-				m.do("POST "+m.path+"/poll", oneEvent) // reads the rest, if the first poll did not
-			}
-			synctest.Wait()
-		}
+		synctest.Wait()
 		stats, err := s.engine.Stats(t.Context(), "s")
 		require.NoError(t, err)
 		dismissed := 0
 		for _, g := range stats.Groups {
 			dismissed += 1 - len(g.Members)
-			assert.GreaterOrEqual(t, g.Lag, uint64(40))
+			assert.EqualValues(t, 1, g.Lag)
 		}
-		assert.Positive(t, dismissed)
-		assert.Less(t, dismissed, len(members))
-	})
+		assert.Equal(t, 4, dismissed, "eight hold twice the limit")
+	}, roomForFour)
+}
+
+func TestWhatIsCommittedOrHandedOverIsNoLongerCounted(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		s.createGroup(`{"partitions":2}`, "")
+		s.ok("POST "+batchS+"?routing=round-robin", lines(0, 8))
+		first, other := s.join(""), s.joinOwnGroups(1)[0]
+		require.Equal(t, 204, first.commit(first.poll(oneEvent)[0].position).status)
+		other.do("POST "+other.path+"/poll", "").refused(503, "overloaded", "unsettled")
+		second := s.join("")
+		synctest.Wait()
+		assert.Len(t, append(first.drain(), second.drain()...), 7)
+		assert.Len(t, other.drain(), 8)
+	}, gateway.WithLimits(gateway.Limits{Unsettled: 500}))
+}
+
+func TestThePartitionsThatMembersServeAreBounded(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		s.createGroup(`{"partitions":4}`, "")
+		members := s.joinOwnGroups(2)
+		s.do("POST "+groupG+"/members", "").refused(503, "overloaded", "8 assignments")
+		s.ok("POST "+streamS+"/groups/g0/members", "")
+		s.ok("DELETE "+members[0].path, "")
+		s.do("POST "+groupG+"/members", "").refused(503, "overloaded", "8 assignments")
+		s.ok("DELETE "+members[1].path, "")
+		s.join("")
+	}, gateway.WithLimits(gateway.Limits{Assignments: 8}))
 }
 
 func TestPagesThatAreBeingSentShareOneBudget(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		s.createGroup("", "")
-		s.ok("POST "+eventsS, `"`+strings.Repeat("x", 800<<10)+`"`)
+		s.ok("POST "+eventsS, `"`+strings.Repeat("x", 64<<10)+`"`)
 		m := s.join("")
 		var unread []*http.Response
-		for len(unread) < 40 { // of 800 KiB each, in 32 MiB
+		for len(unread) < 4 { // of 64 KiB each, in half of the limit
 			resp, err := s.client.Do(s.request("POST "+m.path+"/poll", "")) //nolint:bodyclose // below
 			require.NoError(t, err)
 			require.Equal(t, 200, resp.StatusCode)
 			unread = append(unread, resp)
 		}
-		m.do("POST "+m.path+"/poll", "").refused(503, "overloaded", "33554432 bytes")
+		m.do("POST "+m.path+"/poll", "").refused(503, "overloaded", "300000 bytes")
 		for _, resp := range unread {
 			resp.Body.Close()
 		}
 		assert.Len(t, m.poll(""), 1)
-	})
+	}, roomForFour)
 }

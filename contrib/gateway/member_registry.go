@@ -14,41 +14,79 @@ import (
 // A memberRegistry holds the members that joined through this gateway, until
 // they leave or fall silent.
 type memberRegistry struct {
-	limit   int
-	room    *semaphore.Weighted // one for each member, from the start of its join
+	limits  *Limits
 	held    heldTotal
-	pages   *semaphore.Weighted // see maxPageBytes
+	pages   pageBudget
 	leaving errgroup.Group
 
 	mu      sync.Mutex
 	members map[memberKey]*member // nil once the registry is closed
+
+	// These count a member from the start of its join.
+	count       int
+	groups      map[groupKey]groupUse
+	assignments int // the partitions of those groups
 }
 
 type groupKey struct{ stream, group string }
+
+type groupUse struct{ members, partitions int }
 
 type memberKey struct {
 	groupKey
 	id string
 }
 
-func newMemberRegistry(limit int) *memberRegistry {
+func newMemberRegistry(l *Limits) *memberRegistry {
 	return &memberRegistry{
-		limit: limit, room: semaphore.NewWeighted(int64(limit)), pages: semaphore.NewWeighted(maxPageBytes),
-		members: map[memberKey]*member{},
+		limits: l, held: heldTotal{limit: int64(l.Unsettled)}, pages: newPageBudget(max(1, int64(l.Unsettled)/2)),
+		members: map[memberKey]*member{}, groups: map[groupKey]groupUse{},
 	}
 }
 
+// reserve makes room for a member. Each partition of a group costs goroutines
+// and a reader, whichever of its members holds it.
+func (r *memberRegistry) reserve(group groupKey, partitions int) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	use := r.groups[group]
+	more := max(partitions-use.partitions, 0)
+	switch {
+	case r.count >= r.limits.Members:
+		return overloaded.because("the gateway is at its limit of %d members", r.limits.Members)
+	case more > r.limits.Assignments-r.assignments:
+		return overloaded.because("the gateway is at its limit of %d assignments, the partitions of the groups that have members", r.limits.Assignments)
+	}
+	r.count++
+	r.assignments += more
+	r.groups[group] = groupUse{use.members + 1, use.partitions + more}
+	return nil
+}
+
+func (r *memberRegistry) releaseLocked(group groupKey) {
+	r.count--
+	use := r.groups[group]
+	if use.members--; use.members > 0 {
+		r.groups[group] = use
+		return
+	}
+	r.assignments -= use.partitions
+	delete(r.groups, group)
+}
+
 // add calls join if there is room for another member, which lives no longer than open.
-func (r *memberRegistry) add(open context.Context, group groupKey, join func(*member) error) (*member, error) {
-	if !r.room.TryAcquire(1) {
-		return nil, overloaded.because("the gateway is at its limit of %d members", r.limit)
+func (r *memberRegistry) add(open context.Context, group groupKey, partitions int, join func(*member) error) (*member, error) {
+	if err := r.reserve(group, partitions); err != nil {
+		return nil, err
 	}
 	m := &member{key: memberKey{groupKey: group}, polling: semaphore.NewWeighted(1)}
 	m.held = heldEvents{total: &r.held, partitions: map[int][]heldEvent{}}
 	m.life, m.end = context.WithCancelCause(open)
 	if err := join(m); err != nil {
 		m.end(nil)
-		r.room.Release(1)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.releaseLocked(group)
 		return nil, err
 	}
 	m.key.id = m.ID()
@@ -108,7 +146,7 @@ func (r *memberRegistry) removeLocked(m *member) bool {
 		return false
 	}
 	delete(r.members, m.key)
-	r.room.Release(1)
+	r.releaseLocked(m.key.groupKey)
 	return true
 }
 

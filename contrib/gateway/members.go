@@ -48,7 +48,11 @@ func (g *Gateway) join(c *call) error {
 	if asked.Partitions != nil {
 		opts = append(opts, stream.Assign(asked.Partitions...))
 	}
-	m, err := g.members.add(g.open, groupKey{c.Name, c.Group}, func(m *member) error {
+	s, err := g.streams.open(c.ctx, c.Name)
+	if err != nil {
+		return err
+	}
+	m, err := g.members.add(g.open, groupKey{c.Name, c.Group}, s.settings.Partitions, func(m *member) error {
 		group, err := g.openFiltered(c, m)
 		if err != nil {
 			return err
@@ -106,8 +110,10 @@ func (g *Gateway) poll(c *call) error {
 		case c.ctx.Err() != nil:
 			return context.Cause(c.ctx)
 		case errors.Is(context.Cause(m.life), errCrowdedOut):
-			return errCrowdedOut
-		case errors.Is(err, errHeldFull), err != nil && ctx.Err() == nil && g.members.has(m):
+			return overloaded.because("members hold twice the limit of %d bytes of unsettled events; join again", c.limits.Unsettled)
+		case errors.Is(err, errHeldFull):
+			return overloaded.because("members hold the limit of %d bytes of unsettled events", c.limits.Unsettled)
+		case err != nil && ctx.Err() == nil && g.members.has(m):
 			return err
 		}
 		if err := m.fill(c.ctx, page, records); err != nil {

@@ -64,7 +64,7 @@ type Limits struct {
 	Body       int // bytes in a request's body: 4 MiB
 	Batch      int // events in a batch, a poll or a page of dead letters: 1,000
 	Filter     int // bytes in a filter: 2,048
-	FilterCost int // CEL's cost units that a filter may spend on one event: 100,000
+	FilterCost int // operations, or 64 bytes of text, that a filter may work through for one event: 100,000
 
 	Streams    int // exposed streams, beyond which none is created: 1,000
 	Partitions int // in a stream that a client creates: 64
@@ -73,6 +73,16 @@ type Limits struct {
 	Members     int // of groups, on this gateway: 10,000
 	Connections int // event streams and long polls that are open at once: 16,000
 	Requests    int // other requests that run at once: 2,000
+
+	// Assignments is how many partitions there may be in all the groups that
+	// have members on this gateway: 10,000.
+	Assignments int
+
+	// Unsettled is how many bytes of events may have been read for members and
+	// not yet committed: 64 MiB. Beyond that, a member that holds none may not poll.
+	// Once the others hold twice as much, one that reads more is dismissed.
+	// Polls and pages of dead letters that are being sent may take half as much.
+	Unsettled int
 
 	// Bodies is how many bytes of request bodies are held at once: 32 MiB, or
 	// eight times Body if that is more. It must be at least twice Body.
@@ -101,6 +111,7 @@ var defaultLimits = Limits{
 	Body: 4 << 20, Batch: 1000, Filter: 2048, FilterCost: 100_000,
 	Streams: 1000, Partitions: 64, Groups: 100,
 	Members: 10_000, Connections: 16_000, Requests: 2000,
+	Assignments: 10_000, Unsettled: 64 << 20,
 	Replays: 32 << 20, Backlog: 4 << 20, WriteTimeout: 10 * time.Second, RequestTimeout: 30 * time.Second,
 }
 
@@ -145,6 +156,8 @@ func WithLimits(l Limits) Option {
 			setLimit(&to.Partitions, l.Partitions, "Partitions"),
 			setLimit(&to.Groups, l.Groups, "Groups"),
 			setLimit(&to.Members, l.Members, "Members"),
+			setLimit(&to.Assignments, l.Assignments, "Assignments"),
+			setLimit(&to.Unsettled, l.Unsettled, "Unsettled"),
 			setLimit(&to.Connections, l.Connections, "Connections"),
 			setLimit(&to.Requests, l.Requests, "Requests"),
 			setLimit(&to.Bodies, l.Bodies, "Bodies"),

@@ -34,7 +34,7 @@ func NewPool() *Pool {
 // A meter is charged before work is done, and stops the work that it cannot pay for.
 type meter struct {
 	ctx          context.Context
-	slots *semaphore.Weighted
+	slots        *semaphore.Weighted
 	spent, limit int64 // ticks
 	checked      int64 // what had been spent at the last look at the context
 	hasSlot      bool
