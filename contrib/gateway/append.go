@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/eventbus/eventbus/internal/driver"
 	"github.com/eventbus/eventbus/stream"
 )
 
@@ -72,6 +73,10 @@ func (c *call) readBatch() ([]message, error) {
 	for i, item := range items {
 		if ms[i], err = parse(item); err != nil {
 			return nil, inBatch(err, i)
+		}
+		// The stream would refuse it too, but only once the whole batch was in memory.
+		if n := len(ms[i].Headers); n > driver.MaxHeaders {
+			return nil, inBatch(tooLarge.because("the set of headers has %d entries, and the limit is %d", n, driver.MaxHeaders), i)
 		}
 		addTrace(&ms[i], c.r.Header)
 	}

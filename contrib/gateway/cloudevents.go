@@ -97,6 +97,9 @@ func decodeHeaderValue(value string) string {
 }
 
 func structuredCloudEvent(object json.RawMessage) (message, error) {
+	if err := checkMetadataSize(object); err != nil {
+		return message{}, err
+	}
 	var members map[string]json.RawMessage
 	if p := decodeStrict(object, &members, invalid); p != nil {
 		return message{}, p

@@ -34,6 +34,9 @@ type envelope struct {
 const envelopeForm = `each event of a batch is {"value": ...}, with key, id, time and headers if wanted`
 
 func parseEnvelope(item json.RawMessage) (message, error) {
+	if err := checkMetadataSize(item); err != nil {
+		return message{}, err
+	}
 	var e envelope
 	if p := decodeStrict(item, &e, invalid); p != nil {
 		p.Detail += "; " + envelopeForm
@@ -82,6 +85,39 @@ func (e *envelope) decodeBinary(m *message) (err error) {
 		m.Value = decode("value_base64", *e.ValueBase64)
 	}
 	return err
+}
+
+// maxMetadata bounds all of an envelope or a CloudEvent but its payload. A
+// stream's largest key, id and headers fit, even with every byte escaped.
+const maxMetadata = 256 << 10
+
+// checkMetadataSize comes before decoding, since many small headers take far
+// more memory in a map than as text.
+func checkMetadataSize(object json.RawMessage) error {
+	if len(object) <= maxMetadata {
+		return nil
+	}
+	var payload struct {
+		Value       byteCount `json:"value"`
+		ValueBase64 byteCount `json:"value_base64"`
+		Data        byteCount `json:"data"`
+		DataBase64  byteCount `json:"data_base64"`
+	}
+	if json.Unmarshal(object, &payload) != nil {
+		return invalid.because("an event must be an object")
+	}
+	if size := len(object) - int(payload.Value+payload.ValueBase64+payload.Data+payload.DataBase64); size > maxMetadata {
+		return tooLarge.because("the event takes %d bytes beside its payload, and the limit is %d", size, maxMetadata)
+	}
+	return nil
+}
+
+// A byteCount is the size of a JSON value that is not decoded.
+type byteCount int
+
+func (n *byteCount) UnmarshalJSON(data []byte) error {
+	*n = byteCount(len(data))
+	return nil
 }
 
 // isNull reports whether a member of an object is absent or null.

@@ -128,6 +128,27 @@ func TestAnAmbiguousEnvelopeIsRefused(t *testing.T) {
 	})
 }
 
+func TestHeadersAreBoundedBeforeTheyAreDecoded(t *testing.T) {
+	members := func(n int) string {
+		var b strings.Builder
+		for i := range n {
+			fmt.Fprintf(&b, `"h%d":1,`, i)
+		}
+		return strings.TrimSuffix(b.String(), ",")
+	}
+	inBubble(t, func(t *testing.T, s *site) {
+		s.ok("PUT "+streamS, "")
+		const structured = "Content-Type: application/cloudevents+json"
+		s.do("POST "+batchS, `{"value":1,"headers":{`+members(30_000)+`}}`).refused(413, "too-large", "beside its payload")
+		s.do("POST "+eventsS, `{`+members(30_000)+`}`, structured).refused(413, "too-large", "beside its payload")
+		assert.Equal(t, 1, *s.do("POST "+batchS, `[{"value":1},{"value":1,"headers":{`+members(65)+`}}]`).refused(413, "too-large", "64").Index)
+
+		large := `"` + strings.Repeat("x", 300_000) + `"`
+		s.ok("POST "+batchS, `{"value":`+large+`,"headers":{"h":"`+strings.Repeat(`\u0001`, 16<<10-1)+`"}}`)
+		s.ok("POST "+eventsS, `{"specversion":"1.0","id":"1","source":"/s","type":"t","data":`+large+`}`, structured)
+	})
+}
+
 func TestBase64DoesNotGetPastASchema(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		s.ok("PUT "+streamS, `{"schema":{"minimum":1}}`)
