@@ -19,20 +19,28 @@ type busView struct {
 }
 
 type subscriptionRow struct {
-	ID        eventbus.SubscriptionID `json:"id,string"`
-	Name      label                   `json:"name"`
-	Source    label                   `json:"source"`
-	Mode      string                  `json:"mode"`
-	Trouble   trouble                 `json:"trouble"`
-	Depth     int                     `json:"depth"`
-	Capacity  int                     `json:"capacity"`
-	Succeeded uint64                  `json:"succeeded"`
-	Failed    uint64                  `json:"failed"`
-	Dropped   uint64                  `json:"dropped"`
-	Expired   uint64                  `json:"expired"`
+	ID         eventbus.SubscriptionID `json:"id,string"`
+	Name       label                   `json:"name"`
+	Source     label                   `json:"source"`
+	Mode       string                  `json:"mode"`
+	Trouble    trouble                 `json:"trouble"`
+	Depth      int                     `json:"depth"`
+	Capacity   int                     `json:"capacity"`
+	Waiting    int                     `json:"waiting"` // publishers
+	Succeeded  uint64                  `json:"succeeded"`
+	Failed     uint64                  `json:"failed"`
+	Dropped    uint64                  `json:"dropped"`
+	Expired    uint64                  `json:"expired"`
+	Superseded uint64                  `json:"superseded"`
 }
 
 func (r *subscriptionRow) harm() uint64 { return r.Failed + r.Dropped + r.Expired }
+
+// shortOfRoom leaves out a queue that coalesces into one slot, as that is meant to be full.
+func (r *subscriptionRow) shortOfRoom() bool {
+	newestOnly := r.Capacity == 1 && r.Superseded > 0
+	return r.Waiting > 0 || !newestOnly && nearlyFull(uint64(r.Depth), r.Capacity)
+}
 
 // worstFirst is written out, and not with cmp.Or, as it runs for each of a million subscriptions.
 func worstFirst(a, b *subscriptionRow) int {
@@ -85,11 +93,12 @@ type subscriptionMark struct {
 func (m *subscriptionMark) diagnose(r *subscriptionRow, now time.Time, baseline bool) trouble {
 	loses := m.lost.see(r.Dropped+r.Expired, now, baseline)
 	fails := m.failed.see(r.Failed, now, baseline)
+	// A superseded event leaves its place in line to another, so it is no progress.
 	lags := m.queue.see(r.Succeeded+r.harm(), uint64(r.Depth), now)
 	switch {
 	case loses:
 		return dropping
-	case nearlyFull(uint64(r.Depth), r.Capacity):
+	case r.shortOfRoom():
 		return backedUp
 	case fails:
 		return failing
@@ -124,8 +133,8 @@ func (s *busSurveyor) subscriptions(searches []string, now time.Time) (found *ta
 	for sub := range s.bus.Subscriptions() {
 		row = subscriptionRow{
 			ID: sub.ID, Name: label(sub.Name), Source: label(sub.Source), Mode: sub.Mode.String(),
-			Depth: sub.Depth, Capacity: sub.Capacity,
-			Succeeded: sub.Succeeded, Failed: sub.Failed, Dropped: sub.Dropped, Expired: sub.Expired,
+			Depth: sub.Depth, Capacity: sub.Capacity, Waiting: sub.Waiting,
+			Succeeded: sub.Succeeded, Failed: sub.Failed, Dropped: sub.Dropped, Expired: sub.Expired, Superseded: sub.Superseded,
 		}
 		if row.harm() > 0 || row.Depth > 0 {
 			row.Trouble = s.mark(sub.ID).diagnose(&row, now, s.surveys > 1)

@@ -42,6 +42,29 @@ func TestTheSubscriberInTroubleIsOnTopUntilItRecovers(t *testing.T) {
 	})
 }
 
+func TestWaitingPublishersAreTroubleAndSupersededEventsAreNot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		bus := eventbus.New()
+		topic := must(eventbus.NewTopic[int](bus, "prices"))
+		must(topic.Subscribe(accept, eventbus.Named("screen"), eventbus.Buffered(1), eventbus.Coalesce()))
+		ledger := must(topic.Subscribe(accept, eventbus.Named("ledger"), eventbus.Buffered(4), eventbus.OnFull(eventbus.Block)))
+		for i := range 6 {
+			go func() { must(topic.Publish(t.Context(), i)) }()
+		}
+		synctest.Wait()
+		v := newViewer(t, inspect.Config{Bus: bus})
+
+		got := v.view("bus", "")
+		require.Equal(t, []string{"ledger: backed up", "screen: healthy"}, got.states())
+		require.Equal(t, 2, got.Subscriptions.Rows[0].Waiting)
+		require.Equal(t, 3, got.Subscriptions.Rows[1].Superseded)
+
+		ledger.Unsubscribe()
+		time.Sleep(11 * time.Second)
+		require.Equal(t, []string{"screen: lagging"}, v.view("bus", "").states(), "nobody has drained it")
+	})
+}
+
 func TestOldFailuresAreNotTakenForNew(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		bus := eventbus.New()

@@ -40,8 +40,9 @@ type table[R any] struct {
 }
 
 type row struct {
-	Name, Trouble      string
-	Retained, Appended int
+	Name, Trouble       string
+	Retained, Appended  int
+	Waiting, Superseded int
 }
 
 type group struct {

@@ -55,40 +55,47 @@ type busObserver struct {
 	*telemetry
 	bus weak.Pointer[eventbus.Bus]
 
-	subscriptions, failed, dropped, expired, discarded metric.Int64Observable // of the bus
-	depth, capacity, queueDropped, queueExpired        metric.Int64Observable // by subscription name
+	// Of the bus.
+	subscriptions, failed, dropped, expired, discarded, superseded metric.Int64Observable
+	// By subscription name.
+	depth, capacity, waiting, queueDropped, queueExpired, queueSuperseded metric.Int64Observable
 
 	mu     sync.Mutex // readers may collect at the same time
 	queues map[string]*queueTotals
-	losses map[eventbus.SubscriptionID]loss // at the last collection, of those that had any
+	skips  map[eventbus.SubscriptionID]skipped // at the last collection, of those that had any
 }
 
-type loss struct{ dropped, expired uint64 }
+// skipped counts the events of a queue that never reached its handler.
+type skipped struct{ dropped, expired, superseded uint64 }
 
-// queueTotals add up the queues of one name. Losses are added as they grow, so that they do not fall
+// queueTotals add up the queues of one name. Counts are added as they grow, so that they do not fall
 // when a subscription ends.
 type queueTotals struct {
-	attrs           metric.ObserveOption
-	depth, capacity int64
-	loss
+	attrs                    metric.ObserveOption
+	depth, capacity, waiting int64
+	skipped
 }
 
 func observeBus(t *telemetry, bus weak.Pointer[eventbus.Bus]) (stop func()) {
 	o := &busObserver{
 		telemetry: t, bus: bus, queues: map[string]*queueTotals{},
 
-		subscriptions: t.level("eventbus.subscriptions", "{subscription}", "Subscriptions that have not ended."),
-		failed:        t.total("eventbus.events.failed", "Events that a handler, predicate or key function failed."),
-		dropped:       t.total("eventbus.events.dropped", "Events that a full queue or a shutdown dropped."),
-		expired:       t.total("eventbus.events.expired", "Events that waited in a queue for too long."),
-		discarded:     t.total("eventbus.events.discarded", "Events that were still queued at an unsubscribe."),
-		depth:         t.level("eventbus.queue.depth", "{message}", "Events that are queued."),
-		capacity:      t.level("eventbus.queue.capacity", "{message}", "Events that may be queued."),
-		queueDropped:  t.total("eventbus.queue.dropped", "Events that were dropped, by subscription name."),
-		queueExpired:  t.total("eventbus.queue.expired", "Events that expired, by subscription name."),
+		subscriptions:   t.level("eventbus.subscriptions", "{subscription}", "Subscriptions that have not ended."),
+		failed:          t.total("eventbus.events.failed", "Events that a handler, predicate or key function failed."),
+		dropped:         t.total("eventbus.events.dropped", "Events that a full queue or a shutdown dropped."),
+		expired:         t.total("eventbus.events.expired", "Events that waited in a queue for too long."),
+		discarded:       t.total("eventbus.events.discarded", "Events that were still queued at an unsubscribe."),
+		superseded:      t.total("eventbus.events.superseded", "Events that a newer one replaced in a coalescing queue."),
+		depth:           t.level("eventbus.queue.depth", "{message}", "Events that are queued."),
+		capacity:        t.level("eventbus.queue.capacity", "{message}", "Events that may be queued."),
+		waiting:         t.level("eventbus.queue.waiting", "{publisher}", "Publishers that wait for room."),
+		queueDropped:    t.total("eventbus.queue.dropped", "Events that were dropped, by subscription name."),
+		queueExpired:    t.total("eventbus.queue.expired", "Events that expired, by subscription name."),
+		queueSuperseded: t.total("eventbus.queue.superseded", "Events that were superseded, by subscription name."),
 	}
 	return t.observe(o.collect,
-		o.subscriptions, o.failed, o.dropped, o.expired, o.discarded, o.depth, o.capacity, o.queueDropped, o.queueExpired)
+		o.subscriptions, o.failed, o.dropped, o.expired, o.discarded, o.superseded,
+		o.depth, o.capacity, o.waiting, o.queueDropped, o.queueExpired, o.queueSuperseded)
 }
 
 func (o *busObserver) collect(_ context.Context, to metric.Observer) error {
@@ -102,8 +109,10 @@ func (o *busObserver) collect(_ context.Context, to metric.Observer) error {
 	for _, q := range o.queues {
 		to.ObserveInt64(o.depth, q.depth, q.attrs)
 		to.ObserveInt64(o.capacity, q.capacity, q.attrs)
+		to.ObserveInt64(o.waiting, q.waiting, q.attrs)
 		to.ObserveInt64(o.queueDropped, int64(q.dropped), q.attrs)
 		to.ObserveInt64(o.queueExpired, int64(q.expired), q.attrs)
+		to.ObserveInt64(o.queueSuperseded, int64(q.superseded), q.attrs)
 	}
 	stats, attrs := bus.Stats(), metric.WithAttributes(o.attributes...)
 	to.ObserveInt64(o.subscriptions, int64(stats.Subscriptions), attrs)
@@ -111,14 +120,15 @@ func (o *busObserver) collect(_ context.Context, to metric.Observer) error {
 	to.ObserveInt64(o.dropped, int64(stats.Dropped), attrs)
 	to.ObserveInt64(o.expired, int64(stats.Expired), attrs)
 	to.ObserveInt64(o.discarded, int64(stats.Discarded), attrs)
+	to.ObserveInt64(o.superseded, int64(stats.Superseded), attrs)
 	return nil
 }
 
 func (o *busObserver) tallyLocked(bus *eventbus.Bus) {
 	for _, q := range o.queues {
-		q.depth, q.capacity = 0, 0
+		q.depth, q.capacity, q.waiting = 0, 0, 0
 	}
-	losses := make(map[eventbus.SubscriptionID]loss, len(o.losses))
+	skips := make(map[eventbus.SubscriptionID]skipped, len(o.skips))
 	for s := range bus.Subscriptions() {
 		// A queue that has never had an event would use up a name that a busy one may need.
 		if s.Mode == eventbus.ModeSync || s.Depth == 0 && s.Counts == (eventbus.Counts{}) {
@@ -127,14 +137,16 @@ func (o *busObserver) tallyLocked(bus *eventbus.Bus) {
 		q := o.totalsLocked(o.consumers.word(s.Name))
 		q.depth += int64(s.Depth)
 		q.capacity += int64(s.Capacity)
-		if now := (loss{s.Dropped, s.Expired}); now != (loss{}) {
-			before := o.losses[s.ID]
+		q.waiting += int64(s.Waiting)
+		if now := (skipped{s.Dropped, s.Expired, s.Superseded}); now != (skipped{}) {
+			before := o.skips[s.ID]
 			q.dropped += now.dropped - before.dropped
 			q.expired += now.expired - before.expired
-			losses[s.ID] = now
+			q.superseded += now.superseded - before.superseded
+			skips[s.ID] = now
 		}
 	}
-	o.losses = losses
+	o.skips = skips
 }
 
 func (o *busObserver) totalsLocked(name string) *queueTotals {

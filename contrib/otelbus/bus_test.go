@@ -151,6 +151,33 @@ func TestQueuesAreReportedByName(t *testing.T) {
 	})
 }
 
+func TestSupersededEventsAndWaitingPublishersAreReported(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSDK(t)
+		bus := s.bus()
+		ticks := must(eventbus.NewTopic[int](bus, "ticks"))
+		screen := must(ticks.Subscribe(accept, eventbus.Buffered(1), eventbus.Coalesce(), eventbus.Named("screen")))
+		ledger := must(ticks.Subscribe(accept, eventbus.Buffered(3), eventbus.OnFull(eventbus.Block), eventbus.Named("ledger")))
+		for i := range 5 {
+			go func() { must(ticks.Publish(t.Context(), i)) }()
+		}
+		synctest.Wait()
+
+		m := s.collect()
+		require.Equal(t, map[string]int64{"screen": 0, "ledger": 2}, m.by("eventbus.queue.waiting", subscription))
+		require.Equal(t, map[string]int64{"screen": 2, "ledger": 0}, m.by("eventbus.queue.superseded", subscription))
+		require.Zero(t, m.total("eventbus.events.dropped"))
+
+		ledger.Unsubscribe()
+		synctest.Wait()
+		require.Zero(t, s.collect().total("eventbus.queue.waiting"))
+		screen.Unsubscribe()
+		m = s.collect()
+		require.EqualValues(t, 4, m.total("eventbus.queue.superseded"), "a counter must not fall")
+		require.EqualValues(t, 4, m.total("eventbus.events.superseded"))
+	})
+}
+
 func TestAttributesTellTwoBusesApart(t *testing.T) {
 	s := newSDK(t)
 	for name, subscribers := range map[string]int{"a": 1, "b": 2} {

@@ -81,7 +81,7 @@ function explainSubscription(s) {
   const queue = `${exact(s.depth)} of ${exact(s.capacity)}`;
   return [named(s.name), " on ", named(s.source), {
     dropping: ` is losing ${pace(s, lostBy)}. Its queue holds ${queue}.`,
-    "backed up": ` is falling behind. Its queue holds ${queue}.`,
+    "backed up": ` is ${s.waiting ? `holding up ${plural(s.waiting, "publisher")}` : "falling behind"}. Its queue holds ${queue}.`,
     failing: ` is failing ${pace(s, r => r.failed)}, ${exact(s.failed)} so far.`,
     lagging: ` has kept events waiting for over ten seconds. Its queue holds ${queue}.`,
   }[s.trouble]];
@@ -168,6 +168,9 @@ const trend = (value, ceiling) => ["Last minute", "trend", row => ceiling(row) >
   plot(levels(row.trail, value), {tone: toneOf(row), end: row.trail.at(-1).time, span: trailSpan, ceiling: ceiling(row)})];
 const state = ["State", "state", badge];
 const queued = s => s.mode !== "sync";
+const queueFacts = s => [
+  s.waiting && `${plural(s.waiting, "publisher")} waiting`, s.superseded && `${brief(s.superseded)} superseded`,
+].filter(Boolean).join(" · ");
 const toggle = (spec, key, ...content) =>
   el(spec, {type: "button", "data-unfold": key, "aria-expanded": unfolded.has(key)}, ...content);
 
@@ -195,8 +198,10 @@ const tables = {
   subscriptions: {data: "bus", heading: "Subscriptions", order: "worst first", columns: [
     state,
     title("Name", s => s.name, s => [named(s.source), ` · ${s.mode} · #${s.id}`]),
-    ["Queue", "wide", s => queued(s) &&
-      el("div.fill", bar(s.depth, s.capacity, toneOf(s)), el("span", brief(s.depth), el("span.zero", ` / ${brief(s.capacity)}`)))],
+    ["Queue", "wide", s => queued(s) && [
+      el("div.fill", bar(s.depth, s.capacity, toneOf(s)), el("span", brief(s.depth), el("span.zero", ` / ${brief(s.capacity)}`))),
+      el("div.note", queueFacts(s)),
+    ]],
     trend(s => s.depth, s => s.capacity / 4),
     counter("Succeeded", s => s.succeeded, "quiet", queued),
     counter("Failed", s => s.failed, "warn"),

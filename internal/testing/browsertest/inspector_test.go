@@ -51,6 +51,23 @@ func serveInspector(t *testing.T, c inspect.Config, down *atomic.Bool) string {
 	return server.URL + "/debug/eventbus?token=t"
 }
 
+func TestInspectorShowsWaitingPublishersAndSupersededEvents(t *testing.T) {
+	t.Parallel()
+	b, bus := openBrowser(t), eventbus.New()
+	defer bus.Close() // ends the last publish
+	prices := must(eventbus.NewTopic[int](bus, "prices"))
+	must(prices.Subscribe(accept, eventbus.Buffered(1), eventbus.Coalesce()))
+	must(prices.Subscribe(accept, eventbus.Buffered(3), eventbus.OnFull(eventbus.Block)))
+	for i := range 4 {
+		go prices.Publish(t.Context(), i)
+	}
+
+	run(b, chromedp.Navigate(serveInspector(t, inspect.Config{Bus: bus}, new(atomic.Bool))))
+	b.awaitText("#troubles", "is holding up 1 publisher.")
+	b.awaitText("#subscriptions", "1 publisher waiting")
+	b.awaitText("#subscriptions", "2 superseded")
+}
+
 func TestInspector(t *testing.T) {
 	t.Parallel()
 	const markup = `<img src=x onerror="document.title='run'"></script><b>`
