@@ -83,7 +83,7 @@ func (b *batcher[T]) consume(d *drain) {
 			q.linger.withholdAtMost(q.depth())
 		}
 		d.takenLocked(len(batch.Elements))
-		q.sub.bus.mu.Unlock()
+		d.unlock()
 		b.handle(d, batch)
 		q.sub.bus.mu.Lock()
 		d.settleLocked()

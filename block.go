@@ -23,7 +23,7 @@ func (t *Topic[T]) mustWaitLocked(chosen *selection[T]) bool {
 			if q.lacksRoomLocked(newcomer) {
 				return true
 			}
-			held = held || q.waiting != nil && q.waiting.held > 0
+			held = held || q.holdsRoom()
 		}
 		if !held {
 			t.fillsSeen = b.fills
@@ -57,24 +57,35 @@ type blockedPublish[T any] struct {
 
 // unlockAndWait releases the mutex, and returns when the event has been admitted or refused.
 func (t *Topic[T]) unlockAndWait(p *publication, v *T, chosen *selection[T]) (handlers []*route[T], err error) {
-	w := &blockedPublish[T]{waiter: waiter{publication: *p}, topic: t, value: *v, chosen: chosen}
-	w.typed = w
+	w, _ := t.blocked.Get().(*blockedPublish[T])
+	if w == nil {
+		w = &blockedPublish[T]{waiter: waiter{wake: make(chan bool, 2)}}
+	}
+	w.publication, w.typed, w.topic, w.value, w.chosen = *p, w, t, *v, chosen
 	t.bus.waiters.join(&w.waiter)
 	t.bus.mu.Unlock()
 
 	for !w.sleep(p.ctx) {
 		w.selectAgain()
 	}
-	*p = w.publication
-	return w.handlers, w.err
+	*p, handlers, err = w.publication, w.handlers, w.err
+	wake := w.wake
+	*w = blockedPublish[T]{}
+	w.wake = wake
+	t.blocked.Put(w)
+	return handlers, err
 }
 
 // sleep reports true when the wait has finished, and false when there are new subscriptions to ask first.
 func (w *blockedPublish[T]) sleep(ctx context.Context) (finished bool) {
+	done := ctx.Done()
+	if done == nil {
+		return <-w.wake
+	}
 	select {
 	case finished = <-w.wake:
 		return finished
-	case <-ctx.Done():
+	case <-done:
 	}
 	b, cause := w.topic.bus, ctx.Err()
 	b.mu.Lock()

@@ -50,7 +50,7 @@ func (b *keyedBuffer[T, K]) consume(d *drain) {
 		var run run[T]
 		d.lease = b.events.Take(&run.first)
 		d.takenLocked(1)
-		b.sub.bus.mu.Unlock()
+		d.unlock()
 		b.handle(d, &run)
 		b.sub.bus.mu.Lock()
 		d.settleLocked()

@@ -39,7 +39,7 @@ func (b *ringBuffer[T]) consume(d *drain) {
 		if d.takenLocked(1); b.lendsLocked() {
 			b.ring.Lend(&run.rest, &d.ticket, d.budget-1)
 		}
-		b.sub.bus.mu.Unlock()
+		d.unlock()
 		b.handle(d, &run)
 		b.sub.bus.mu.Lock()
 		d.settleLocked()
@@ -55,9 +55,10 @@ func (b *ringBuffer[T]) lendsLocked() bool {
 
 func (b *ringBuffer[T]) takeMany(dst *events[T], n int) { b.ring.PopMany(dst, n) }
 func (b *ringBuffer[T]) stampOf(keyed.Choice) *stamp    { return b.ring.FirstStamp() }
-func (b *ringBuffer[T]) grow()                          { b.ring.Grow(int(b.capacity)) }
-func (b *ringBuffer[T]) rest()                          { b.ring.Rewind() }
+func (b *ringBuffer[T]) rest()                          { b.ring.Rest() }
 func (b *ringBuffer[T]) clear()                         { b.ring.Reset() }
+
+func (b *ringBuffer[T]) grow() { b.ring.Grow(int(b.capacity)) }
 
 func (b *ringBuffer[T]) free() {
 	b.clear()

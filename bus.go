@@ -20,7 +20,7 @@ type Bus struct {
 	sequence  uint64 // of the last event admitted
 	fills     uint64 // how often a queue that asked for Block has filled up, or begun to hold room
 	totals    totals
-	scopes    slab[bareScope]
+	scopes    scopeSlabs
 	lifecycle lifecycle
 	registry  registry
 	scheduler scheduler

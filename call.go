@@ -1,28 +1,8 @@
 package eventbus
 
-// beginLocked makes the scope of a publish that has user code to run, and counts it as running.
-func (p *publication) beginLocked() {
-	b := p.topic.bus
-	if p.bare {
-		s := b.scopes.take()
-		p.scope, p.mark = s, &s.mark
-	} else {
-		s := newPublishScope(p.ctx, p.innermost)
-		p.scope, p.mark = s, &s.mark
-	}
-	p.cohort = p.topic.cohorts.current
-	p.cohort.started++
-	p.mark.who, p.mark.cohort = b.nest(p.caller), p.cohort.id
-}
-
-// callHandlers calls the sync handlers that are left, reports the failures and ends the publish.
-// One recover for the whole run is much cheaper than one for each handler.
+// callHandlers calls the sync handlers that are left, reports the failures and ends the publish. Its caller
+// recovers their panics: one recover for the whole run is much cheaper than one for each handler.
 func callHandlers[T any](p *publication, routes []*route[T], v *T) {
-	defer func() {
-		if p.mark != nil {
-			interrupted(p, routes, v, recover())
-		}
-	}()
 	p.calling = true
 	for i := p.next; i < len(routes); i++ {
 		r := routes[i]
@@ -44,22 +24,22 @@ func callHandlers[T any](p *publication, routes []*route[T], v *T) {
 	if p.failures != nil {
 		p.reportFailures()
 	}
-	p.end()
+	// Make the handlers' context an ordinary one, and let a Shutdown go on.
+	p.mark.end()
+	if p.mark = nil; p.cohort.finish() {
+		p.cohort.wake(&p.topic.bus.mu)
+	}
 }
 
-// interrupted follows user code that did not return. The goroutine may be exiting, even after a panic,
-// so the rest of the publish is done here.
+// interrupted follows user code that did not return, given the result of recover.
 func interrupted[T any](p *publication, routes []*route[T], v *T, recovered any) {
-	if p.calling {
+	if p.exited = p.exited || p.mark != nil && recovered == nil; p.calling {
 		p.settle(routes[p.next-1].sub, *v, interruption(recovered))
 	}
-	if !p.completing {
-		p.completing = true
-		complete(p, routes, v)
-	}
 }
 
-// complete takes a publish to its end, however many of its handlers panic or exit the goroutine.
+// complete takes a publish that has been interrupted to its end, however many of its handlers panic or exit
+// the goroutine. It runs deferred, as the goroutine may be exiting even after a panic.
 func complete[T any](p *publication, routes []*route[T], v *T) {
 	defer func() {
 		if p.mark != nil {
@@ -67,7 +47,10 @@ func complete[T any](p *publication, routes []*route[T], v *T) {
 		}
 	}()
 	for p.mark != nil {
-		callHandlers(p, routes, v)
+		func() {
+			defer func() { interrupted(p, routes, v, recover()) }()
+			callHandlers(p, routes, v)
+		}()
 	}
 }
 
@@ -81,11 +64,4 @@ func (p *publication) settle(s *Subscription, value any, err error) {
 	}
 	s.owed = false
 	s.endIfSettledLocked()
-}
-
-// end makes the handlers' context an ordinary one, and lets a Shutdown go on.
-func (p *publication) end() {
-	p.mark.end()
-	p.mark = nil
-	p.cohort.finish(&p.topic.bus.mu)
 }

@@ -23,11 +23,10 @@ type cohortID uint32
 
 func (c *cohort) runningLocked() bool { return c.started != c.finished.Load() }
 
-// finish counts a publish that is about to return. It takes mu only if somebody waits.
-func (c *cohort) finish(mu *sync.Mutex) {
-	if c.finished.Add(1); c.watched.Load() {
-		c.wake(mu)
-	}
+// finish counts a publish that is about to return, and reports whether the caller must call wake.
+func (c *cohort) finish() (watched bool) {
+	c.finished.Add(1)
+	return c.watched.Load()
 }
 
 func (c *cohort) wake(mu *sync.Mutex) {

@@ -18,8 +18,9 @@ type drain struct {
 	queue    *queue
 	scope    *scope
 	ticket   ring.Ticket
-	contexts contextCache
+	contexts eventContexts
 	handling int         // events that have left the queue and have yet to be counted
+	admitted *waiter     // to the room that those left; to wake once the mutex is released
 	lease    keyed.Lease // on the key of that event
 
 	// A worker has no use for these.
@@ -62,10 +63,21 @@ func (d *drain) takenLocked(n int) {
 	q := d.queue
 	d.handling = n
 	if q.sub.bus.totals.depth -= n; q.hasWaiters() {
-		q.movedLocked()
+		waiters := &q.sub.bus.waiters
+		q.waiting.movedAt = waiters.tick()
+		waiters.recheck(q)
+		d.admitted = waiters.admitAll()
 	}
 	if int(q.running) < q.workers && q.mode == ModeAsync {
 		q.sub.bus.scheduler.updateLocked(q)
+	}
+}
+
+// unlock releases the mutex for the handler to run.
+func (d *drain) unlock() {
+	if d.queue.sub.bus.mu.Unlock(); d.admitted != nil {
+		d.admitted.wakeAll()
+		d.admitted = nil
 	}
 }
 
@@ -149,7 +161,7 @@ func (c *consumer[T]) handle(d *drain, run *run[T]) {
 	for i := 0; ; i++ {
 		ctx := context.Context(d.scope)
 		if m.values != nil {
-			ctx = d.contexts.get(d.scope, m.values)
+			ctx = d.contexts.get(d.scope, m.values, len(rest.Elements)-i+1)
 		}
 		if plain != nil {
 			err = plain(ctx, e.value)

@@ -73,6 +73,7 @@
 //
 // A context counts as a handler's, in any goroutine, until the Publish or Drain that made it returns or
 // its Async queue goes idle. After that it is an ordinary context, which may be kept and used for ever.
+// Contexts are allocated 16 at a time, so one that is kept may keep those of 15 other publishes alive.
 //
 // A sync handler's context derives from the publisher's. A queued handler's has the publisher's values,
 // but the cancellation, deadline and cause of its drainer; for Async, only a Shutdown that runs out

@@ -43,17 +43,23 @@ func (b *Bus) logHookPanic(ctx context.Context, p *usercode.Panic) {
 
 var errPublishExited = errors.New("eventbus: the publisher's goroutine exited")
 
-// publishInHooks surrounds a publish with the Publish hooks.
-func (t *Topic[T]) publishInHooks(ctx context.Context, v *T) (report Report, err error) {
-	hooks := &t.bus.hooks.publish
-	ctx, ends := hooks.Enter(ctx, t.name, make([]func(Report, error), 0, 4))
-	defer hooks.Leave(ctx, ends, func(end func(Report, error)) {
+// enterHooks calls the Publish hooks, and appends what they return to ends.
+func (p *publication) enterHooks(ends []func(Report, error)) []func(Report, error) {
+	p.ctx, ends = p.topic.bus.hooks.publish.Enter(p.ctx, p.topic.name, ends)
+	return ends
+}
+
+// leaveHooks tells the Publish hooks the outcome.
+func (p *publication) leaveHooks(ends []func(Report, error), report *Report, result *error) {
+	err := *result
+	if err == nil && (report.Sequence == 0 || p.exited) {
+		err = errPublishExited
+	}
+	p.topic.bus.hooks.publish.Leave(p.ctx, ends, func(end func(Report, error)) {
 		if end != nil {
-			end(report, err)
+			end(*report, err)
 		}
 	})
-	err = errPublishExited // stands only if publish does not return
-	return t.publish(ctx, v)
 }
 
 // inHooks surrounds each call of h with the Handle hooks, if there are any.

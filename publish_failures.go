@@ -1,8 +1,11 @@
 package eventbus
 
+import "errors"
+
 // publishFailures are what went wrong in a publish.
 type publishFailures struct {
 	errs    []error          // for the Report
+	joined  error            // of those, at the end
 	pending []pendingFailure // for OnFailure or the log
 }
 
@@ -48,6 +51,6 @@ func (p *publication) failed() *publishFailures {
 
 func (p *publication) reportFailures() {
 	pending := p.failures.pending
-	p.failures.pending = nil
-	p.topic.bus.report(p.scope, pending)
+	p.failures.pending, p.failures.joined = nil, errors.Join(p.failures.errs...)
+	p.topic.bus.report(p.scope.(handlerContext), pending)
 }

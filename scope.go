@@ -42,6 +42,21 @@ func newPublishScope(parent context.Context, innermost handlerContext) *scope {
 	return s
 }
 
+// A rootScope is the scope of a publish whose context has never been near a handler, as a request's has not.
+type rootScope struct {
+	context.Context
+	mark
+}
+
+func (s *rootScope) frame() frame { return frame{mark: &s.mark, who: s.who, parent: s.Context} }
+
+func (s *rootScope) Value(key any) any {
+	if _, ok := key.(handlerKey); ok {
+		return s
+	}
+	return s.Context.Value(key)
+}
+
 // A bareScope is the scope of a publish with the background context. It is small and holds no
 // pointer, so it costs next to nothing.
 type bareScope struct{ mark }
@@ -59,20 +74,6 @@ func (s *bareScope) Value(key any) any {
 		return s
 	}
 	return nil
-}
-
-// A slab allocates many at a time. It suits only what keeps none of the user's memory alive.
-type slab[T any] struct {
-	block *[64]T
-	left  int
-}
-
-func (s *slab[T]) take() *T {
-	if s.left == 0 {
-		s.block, s.left = new([64]T), 64
-	}
-	s.left--
-	return &s.block[s.left]
 }
 
 // withoutPublishScope returns a context with the values and the cancellation of ctx, but if it can, without

@@ -216,7 +216,9 @@ func (s *selection[T]) admitLocked(p *publication, v *T) {
 			p.failLocked(f.route.sub, *v, f.err)
 		}
 	}
-	offerLocked(p, s.queues, v)
+	if len(s.queues) > 0 {
+		offerLocked(p, s.queues, v)
+	}
 	for _, r := range s.keyed {
 		r.offerLocked(p, v, r.key)
 	}

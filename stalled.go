@@ -9,26 +9,15 @@ import (
 // How long a publisher waits for room before that is logged.
 const stallTime = 5 * time.Second
 
-// The waiters that have yet to be logged share one timer, which runs only while there are some. One that
-// repeated would keep testing/synctest from ever reporting a deadlock.
+// The waiters that have yet to be logged share one timer. Setting a timer costs more than a short wait, so it
+// is left to run out. It is set again only for a waiter that is still to be logged, as one that repeated would
+// keep testing/synctest from ever reporting a deadlock.
 
 func (wl *waitList) watch(w *waiter) {
 	w.since, w.list = wl.bus.now(), &wl.recent
-	if wl.recent.Push(w, &w.inList); wl.recent.Len() == 1 {
-		wl.timer = time.AfterFunc(stallTime, wl.logStalled)
-	}
-}
-
-func (wl *waitList) unwatch(w *waiter) {
-	if w.list.Remove(&w.inList); wl.recent.Len() == 0 {
-		wl.stopTimer()
-	}
-}
-
-func (wl *waitList) stopTimer() {
-	if wl.timer != nil {
-		wl.timer.Stop()
-		wl.timer = nil
+	if wl.recent.Push(w, &w.inList); !wl.timerSet {
+		wl.timerSet = true
+		time.AfterFunc(stallTime, wl.logStalled)
 	}
 }
 
@@ -53,8 +42,8 @@ func (wl *waitList) logStalled() {
 			}})
 		}
 	}
-	if wl.stopTimer(); wl.recent.Len() > 0 {
-		wl.timer = time.AfterFunc(wl.recent.First().since+stallTime-now, wl.logStalled)
+	if wl.timerSet = wl.recent.Len() > 0; wl.timerSet {
+		time.AfterFunc(wl.recent.First().since+stallTime-now, wl.logStalled)
 	}
 	b.mu.Unlock()
 

@@ -21,7 +21,8 @@ type Topic[T any] struct {
 	all source[T] // its events
 
 	selectors  atomic.Pointer[selectors[T]] // nil while no route needs selecting
-	selections sync.Pool
+	selections sync.Pool                    // of *selection[T]
+	blocked    sync.Pool                    // of *blockedPublish[T]
 
 	// Guarded by bus.mu.
 	handlers roster.List[*route[T]] // sync routes that take every event

@@ -2,7 +2,6 @@ package eventbus
 
 import (
 	"context"
-	"reflect"
 	"sync/atomic"
 )
 
@@ -123,21 +122,4 @@ func (l *link) Value(key any) any {
 		return (*older).Value(key)
 	}
 	return nil
-}
-
-// A contextCache lets a drain make one context for a run of events that were published with the same.
-type contextCache struct {
-	values valuer // a pointer or nil: comparing other kinds of context can panic
-	ctx    *eventContext
-}
-
-func (c *contextCache) get(s *scope, values valuer) *eventContext {
-	if c.values == values {
-		return c.ctx
-	}
-	ctx := &eventContext{s, values}
-	if reflect.TypeOf(values).Kind() == reflect.Pointer {
-		c.values, c.ctx = values, ctx
-	}
-	return ctx
 }

@@ -9,21 +9,23 @@ import (
 )
 
 // A waitList admits the publishers that wait for room, in the order that they arrived, as far as their
-// queues allow. Those that need the same queues stand in one line (line.go), so a freed slot costs time in
-// proportion to the lines and not to the waiters. The bus's mutex guards it.
+// queues allow. Those that need the same queues stand in one line (line.go), so the cost of a freed slot
+// does not grow with the number of waiters. The bus's mutex guards it.
 type waitList struct {
-	bus     *Bus
-	clock   uint64 // ticks at each arrival, each move of a queue and each lapse of a hold
-	pending []*queue
-	needs   []*queue // scratch space
-	empty   signal   // the last waiter has gone
+	bus       *Bus
+	clock     uint64   // ticks at each arrival, each move of a queue and each lapse of a hold
+	pending   []*queue // for serve to look at
+	finished  *waiter  // for serve to wake; the last one first
+	spareLine *line
+	needs     []*queue // scratch space
+	empty     signal   // the last waiter has gone
 
 	byKey        map[queueKey][]*waiter
 	replacements []*waiter // whose keys have just been queued, so that they need less room
 
 	// Each waiter is in one of these, in the order of arrival. See stalled.go.
 	recent, stalled linked.List[waiter]
-	timer           *time.Timer
+	timerSet        bool
 }
 
 // A waiter is a publish that waits for room.
@@ -39,6 +41,7 @@ type waiter struct {
 		staleLocked() bool
 	}
 
+	opened         uint64 // of its topic, at the last review
 	arrival        uint64
 	since          time.Duration
 	line           *line
@@ -48,10 +51,11 @@ type waiter struct {
 
 	keys []queueKey
 
-	wake      chan bool // gets true when it has finished, and false when it must select again
-	selecting bool      // its publisher is doing that, so nobody else may look at its recipients
-	finished  bool
-	err       error // nil if it was admitted
+	wake         chan bool // gets true when it has finished, and false when it must select again
+	selecting    bool      // its publisher is doing that, so nobody else may look at its recipients
+	finished     bool
+	nextFinished *waiter
+	err          error // nil if it was admitted
 }
 
 func (wl *waitList) tick() uint64 {
@@ -67,7 +71,7 @@ func (wl *waitList) all() []*waiter {
 
 // join puts a publish in line, unless it would wait for itself.
 func (wl *waitList) join(w *waiter) {
-	w.arrival, w.wake = wl.tick(), make(chan bool, 2)
+	w.arrival = wl.tick()
 	wl.watch(w)
 	wl.indexKeys(w)
 	wl.review(w)
@@ -123,7 +127,8 @@ func (wl *waitList) resume(w *waiter, returned bool) {
 		wl.unindexKeys(w)
 		wl.indexKeys(w)
 		wl.release(w.line)
-		wl.recheckLine(w.line)
+		wl.recheck(w.line.blocker)
+		w.opened = 0
 		wl.review(w)
 	}
 }
@@ -147,15 +152,22 @@ func (wl *waitList) recheck(q *queue) {
 }
 
 // serve admits every waiter whose turn has come. It must not be called in the middle of an admission.
-func (wl *waitList) serve() {
+func (wl *waitList) serve() { wl.admitAll().wakeAll() }
+
+// admitAll is serve, but leaves the waking to its caller, who may release the mutex first.
+func (wl *waitList) admitAll() (finished *waiter) {
 	for i := 0; i < len(wl.pending); i++ {
 		q := wl.pending[i]
-		for j := 0; j < len(q.waiting.lines); {
-			l := q.waiting.lines[j]
-			if q.lacksRoomLocked(l.first().arrival) {
+		for j := 0; j < len(q.waiting.blocked); {
+			l := q.waiting.blocked[j]
+			w := l.first()
+			if q.lacksRoomLocked(w.arrival) {
 				break
 			}
-			if !wl.advance(l) {
+			if wl.review(w); w.line == l && !w.selecting && wl.hasRoom(l) {
+				wl.admit(w)
+			}
+			if w.line == l && l.blocker == q { // it is selecting again
 				j++
 			}
 		}
@@ -163,44 +175,52 @@ func (wl *waitList) serve() {
 		wl.reviewReplacements()
 		wl.bus.waits.breakCycles(q)
 	}
-	wl.pending = emptied(wl.pending)
+	finished, wl.finished, wl.pending = wl.finished, nil, emptied(wl.pending)
+	return finished
 }
 
-// advance admits the first waiter of l if it can, and reports whether that one has left the line.
-func (wl *waitList) advance(l *line) bool {
-	w := l.first()
-	if q := l.blocker; q != nil && (l.held > 0 || !l.moved(q)) && q.lacksRoomLocked(w.arrival) {
-		return false
+// wakeAll wakes w, which may be nil, and those that finished before it. Each is its publisher's from then on.
+func (w *waiter) wakeAll() {
+	for w != nil {
+		next := w.nextFinished
+		w.wake <- true
+		w = next
 	}
-	if wl.review(w); w.line != l || w.selecting {
-		return w.line != l
+}
+
+// hasRoom reports whether every queue has room for the first waiter of l. If not, the line goes on to wait
+// for one that has none.
+func (wl *waitList) hasRoom(l *line) bool {
+	blocker := l.findBlocker()
+	if blocker == nil {
+		return true
 	}
-	if l.findBlocker(); l.blocker == nil {
-		wl.admit(w)
-		return w.finished
-	}
-	if l.held == 0 && l.moved(l.blocker) {
-		wl.hold(l, 1)
+	l.unblock()
+	if l.block(blocker); l.slots == 0 && l.moved(blocker) {
+		wl.beginHold(l, 1)
 	}
 	return false
 }
 
-// review puts w in the line for the queues that it needs now. They change as subscriptions and keys come and go.
+// review puts w in the line for the queues that it needs now. They change as subscriptions are added, and
+// as keys come and go. A queue that takes no more events may stay among them, as it never lacks room.
 func (wl *waitList) review(w *waiter) {
-	if w.finished || w.selecting {
+	if w.finished || w.selecting || w.line != nil && w.opened == w.topic.opened && w.keys == nil {
 		return
 	}
-	wl.needs = w.typed.appendNeedsLocked(wl.needs)
+	w.opened, wl.needs = w.topic.opened, w.typed.appendNeedsLocked(wl.needs)
 	switch {
 	case len(wl.needs) == 0:
 		wl.admit(w)
 	case w.line == nil:
-		wl.enter(w, lineFor(wl.needs))
+		wl.enter(w, wl.lineFor(wl.needs))
 	case !slices.Equal(wl.needs, w.line.queues):
-		wl.recheckLine(w.line)
+		l := wl.lineFor(wl.needs)
 		wl.leave(w)
-		wl.enter(w, lineFor(wl.needs))
-		wl.recheckLine(w.line)
+		wl.enter(w, l)
+		for _, q := range l.queues {
+			wl.recheck(q) // for a deadlock
+		}
 	}
 	wl.needs = emptied(wl.needs)
 }
@@ -209,7 +229,7 @@ func (wl *waitList) review(w *waiter) {
 func (wl *waitList) admit(w *waiter) {
 	if w.selecting = w.typed.staleLocked(); w.selecting {
 		wl.release(w.line)
-		wl.hold(w.line, w.line.waiters.Len())
+		wl.beginHold(w.line, w.line.waiters.Len())
 		w.wake <- false
 		return
 	}
@@ -221,21 +241,20 @@ func (wl *waitList) admit(w *waiter) {
 	wl.finish(w, nil)
 }
 
-// finish takes w off the list and wakes its publisher, who owns it from then on.
+// finish takes w off the list. The next call of serve wakes its publisher.
 func (wl *waitList) finish(w *waiter, err error) {
-	if l := w.line; l != nil {
+	if w.line != nil {
 		wl.leave(w)
-		wl.recheckLine(l)
 	}
 	if w.edge != nil {
 		wl.bus.waits.remove(w.edge)
 	}
 	wl.unindexKeys(w)
-	if wl.unwatch(w); wl.len() == 0 {
+	if w.list.Remove(&w.inList); wl.len() == 0 {
 		wl.empty.fire()
 	}
 	w.finished, w.err = true, err
-	w.wake <- true
+	w.nextFinished, wl.finished = wl.finished, w
 }
 
 func names(queues []*queue) []string {

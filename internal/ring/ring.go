@@ -5,7 +5,12 @@
 // may push, [Cursor.Sync] and [Cursor.Recall]; it must recall the loan before it does anything else.
 package ring
 
-import "sync/atomic"
+import (
+	"reflect"
+	"sync/atomic"
+
+	"github.com/eventbus/eventbus/internal/spare"
+)
 
 // A Ticket counts the claims on a loan. It is written for every element, so it belongs with the
 // consumer's memory, away from the cache lines that producers write.
@@ -52,13 +57,6 @@ func (c *Cursor) first() int {
 	return int(i)
 }
 
-// Rewind starts an empty ring again from its first slot, which is the likeliest to be in a cache.
-func (c *Cursor) Rewind() {
-	if c.length == 0 {
-		c.write = 0
-	}
-}
-
 func (c *Cursor) advance(turn uint64) int {
 	claimed := int32(turn - c.seen)
 	c.seen = turn
@@ -89,8 +87,22 @@ type Ring[E, V, S any] struct {
 	// has claimed and is still reading.
 	elements []E
 	values   []V // nil until an element has one; zero for those that have none
-	stamps   *[]S
+	more     *more[E, V, S]
 }
+
+// more is what only some rings need.
+type more[E, V, S any] struct {
+	stamps []S
+
+	// A ring that has outgrown smallBytes goes back to its small slots when it rests. It takes up the large
+	// ones again for the next burst, unless the garbage collector has had them meanwhile.
+	small Columns[E, V, S]
+	large *Columns[E, V, S] // nil while the small slots are in use
+	spare spare.Spare[Columns[E, V, S]]
+}
+
+// How much an idle ring may keep for its elements.
+const smallBytes = 2 << 10
 
 // Push adds a slot at the end, for the caller to fill. The ring must not be cramped.
 func (r *Ring[E, V, S]) Push() *E {
@@ -112,15 +124,28 @@ func (r *Ring[E, V, S]) SetValue(v V) {
 
 // SetStamp gives a stamp to the element that will be pushed next.
 func (r *Ring[E, V, S]) SetStamp(s S) {
-	if r.stamps == nil {
-		stamps := make([]S, len(r.elements))
-		r.stamps = &stamps
+	if r.stamps() == nil {
+		r.makeMore().stamps = make([]S, len(r.elements))
 	}
-	(*r.stamps)[r.write] = s
+	r.more.stamps[r.write] = s
+}
+
+func (r *Ring[E, V, S]) stamps() []S {
+	if r.more == nil {
+		return nil
+	}
+	return r.more.stamps
+}
+
+func (r *Ring[E, V, S]) makeMore() *more[E, V, S] {
+	if r.more == nil {
+		r.more = new(more[E, V, S])
+	}
+	return r.more
 }
 
 // FirstStamp points at the stamp of the first element, which must have one.
-func (r *Ring[E, V, S]) FirstStamp() *S { return &(*r.stamps)[r.first()] }
+func (r *Ring[E, V, S]) FirstStamp() *S { return &r.more.stamps[r.first()] }
 
 // Pop moves the first element out, with what it has. The ring must not be empty.
 func (r *Ring[E, V, S]) Pop(e *E, v *V, s *S) {
@@ -129,8 +154,8 @@ func (r *Ring[E, V, S]) Pop(e *E, v *V, s *S) {
 	if r.values != nil {
 		move(v, &r.values[i])
 	}
-	if r.stamps != nil {
-		*s = (*r.stamps)[i]
+	if stamps := r.stamps(); stamps != nil {
+		*s = stamps[i]
 	}
 	r.length--
 }
@@ -148,8 +173,8 @@ func (r *Ring[E, V, S]) PopMany(dst *Columns[E, V, S], n int) {
 	if r.values != nil {
 		dst.Values = moveRun(dst.Values, r.values, first, n)
 	}
-	if r.stamps != nil {
-		dst.Stamps = moveRun(dst.Stamps, *r.stamps, first, n)
+	if stamps := r.stamps(); stamps != nil {
+		dst.Stamps = moveRun(dst.Stamps, stamps, first, n)
 	}
 	r.length -= int32(n)
 }
@@ -164,17 +189,59 @@ func moveRun[E any](dst, column []E, first, n int) []E {
 	return dst
 }
 
-// Grow doubles the slots, or adds as many as make room for limit elements.
+// Grow at least doubles the slots, or adds as many as make room for limit elements.
 func (r *Ring[E, V, S]) Grow(limit int) {
-	first, size := r.first(), int(min(2*int64(r.room)+1, int64(limit)))+1
-	r.elements = moveRun(make([]E, 0, size), r.elements, first, r.Len())[:size]
-	if r.values != nil {
-		r.values = moveRun(make([]V, 0, size), r.values, first, r.Len())[:size]
+	var to Columns[E, V, S]
+	size := int(min(2*int64(r.room)+1, int64(limit))) + 1
+	if small := smallBytes / max(int(reflect.TypeFor[E]().Size()), 1); size > max(small, 2) && r.makeMore().large == nil {
+		r.more.small, r.more.large = r.columns(), r.more.spare.Get()
+		to, *r.more.large = *r.more.large, Columns[E, V, S]{}
+		size = max(size, len(to.Elements))
 	}
-	if r.stamps != nil {
-		*r.stamps = moveRun(make([]S, 0, size), *r.stamps, first, r.Len())[:size]
+	if to.Elements == nil {
+		to.Elements = make([]E, size)
 	}
+	first, n := r.first(), r.Len()
+	r.use(Columns[E, V, S]{
+		regrow(to.Elements, size, r.elements, first, n),
+		regrow(to.Values, size, r.values, first, n),
+		regrow(to.Stamps, size, r.stamps(), first, n),
+	})
 	r.room, r.write = int32(size-1), r.length
+}
+
+// regrow moves n slots of a column to the start of one of the given size, which is to if that is such a one.
+func regrow[E any](to []E, size int, column []E, first, n int) []E {
+	if len(to) != size {
+		to = nil
+	}
+	switch {
+	case column == nil:
+		return to
+	case to == nil:
+		to = make([]E, size)
+	}
+	return moveRun(to[:0], column, first, n)[:size]
+}
+
+func (r *Ring[E, V, S]) columns() Columns[E, V, S] {
+	return Columns[E, V, S]{r.elements, r.values, r.stamps()}
+}
+
+func (r *Ring[E, V, S]) use(c Columns[E, V, S]) {
+	if r.elements, r.values = c.Elements, c.Values; r.more != nil {
+		r.more.stamps = c.Stamps
+	}
+}
+
+// Rest is for a ring that is empty, and whose consumer has finished with its last element. The ring starts
+// again from its first slot, which is the likeliest to be in a cache, and lets go of what a burst made it take.
+func (r *Ring[E, V, S]) Rest() {
+	if r.write = 0; r.more != nil && r.more.large != nil {
+		*r.more.large, r.more.large = r.columns(), nil
+		r.use(r.more.small)
+		r.room = int32(len(r.elements) - 1)
+	}
 }
 
 // Reset drops every element, and the slots.
@@ -192,8 +259,8 @@ func (r *Ring[E, V, S]) Lend(l *Loan[E, V, S], t *Ticket, limit int) {
 	if r.values != nil {
 		l.Values = r.values[first:end]
 	}
-	if r.stamps != nil {
-		l.Stamps = (*r.stamps)[first:end]
+	if stamps := r.stamps(); stamps != nil {
+		l.Stamps = stamps[first:end]
 	}
 }
 

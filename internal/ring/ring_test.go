@@ -61,7 +61,9 @@ func TestElementsLeaveInOrderWhetherPoppedOrClaimed(t *testing.T) {
 				recall(t)
 				var got, value, stamp int
 				r.Pop(&got, &value, &stamp)
-				r.Rewind()
+				if r.Len() == 0 {
+					r.Rest()
+				}
 				expect(t, got, value, stamp)
 			},
 			"pop many": func(t *rapid.T) {
