@@ -149,7 +149,7 @@ func TestTheBussDeadlineCancelsWorkThatAnIdleHandlerLeftRunning(t *testing.T) {
 			return nil
 		}, Async(1))
 		f.publish(1)
-		f.cutShort(f.bus)
+		f.Zero(f.cutShort(f.bus).Abandoned)
 		f.Equal([]error{ErrClosed}, causes.take())
 	})
 }
