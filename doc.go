@@ -11,9 +11,9 @@
 //	report, err := orders.Publish(ctx, order)
 //	err = bus.Shutdown(ctx)
 //
-// A subscription joins a selection of events to a way of delivering them, and any selection goes with
-// any delivery. The selections are a topic, [Source.Where], [OfType], [Match], [Merge], [Index] and
-// [RangeIndex]; a [State] or a [Table] gives the current values first. Delivery is sync, [Buffered] or [Async],
+// A subscription joins a selection of events to a way of delivering them. The selections
+// are a topic, [Source.Where], [OfType], [Match], [Merge], [Index] and
+// [RangeIndex]; a [State] or a [Table] gives the current values first, to a queue. Delivery is sync, [Buffered] or [Async],
 // to a handler, to a batch handler ([SubscribeBatch]) or to a channel ([Chan]). The options [Workers], [Key],
 // [Coalesce], [Linger], [HandlerTimeout] and [Retry] combine with them and with each other.
 //

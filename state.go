@@ -20,7 +20,7 @@ func NewState[T any](t *Topic[T]) *State[T] {
 		t.state = s
 		t.addTableLocked(s.table)
 	}
-	return t.state
+	return t.state.(*State[T])
 }
 
 // Get returns the last event, and reports whether there has been one.

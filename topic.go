@@ -30,7 +30,7 @@ type Topic[T any] struct {
 	filtered roster.List[*route[T]] // routes that must be asked about each event
 	indexes  []indexer[T]           // those that hold a route; replaced, never changed
 	tables   []keeper[T]            // only appended to
-	state    *State[T]
+	state    Source[T]              // a *State[T], which as an interface is compiled only into programs that use one
 }
 
 // topic is the part of a Topic that does not depend on its payload type.

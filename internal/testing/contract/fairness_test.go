@@ -257,17 +257,19 @@ func TestAStuckQueueHoldsUpOnlyThoseWhoNeedIt(t *testing.T) {
 func (f *fixture) holdRoom(a *Subscription) (waiter *pending, stuck *Subscription) {
 	f.t.Helper()
 	stuck = f.blockOn(toB, ignore, Buffered(1))
-	f.publish(toB)
-	f.startPublish(f.ctx, toB) // takes the slot that the move frees
-	waiter = f.startPublish(f.ctx, toA|toB)
+	last := f.blockOn(toC, ignore, Buffered(1))
+	f.publish(toB | toC)
+	waiter = f.startPublish(f.ctx, toA|toB|toC)
 	f.drain(stuck, 1)
-	f.publish(toA | primer)
+	f.publish(toB) // takes the slot that the move has freed
+	f.drain(last, 1)
+	f.NoError(errOf(f.topic.Publish(cancelled(), toA|primer))) // an ended context takes held room
 	f.deliver(a)
 	f.waiting(waiter)
 	return waiter, stuck
 }
 
-// primer marks the event with which holdRoom makes a queue move.
+// primer marks the event that holdRoom has the queue handle during the hold.
 const primer = 1 << 10
 
 func TestHeldRoomGoesToItsWaiter(t *testing.T) {
@@ -418,4 +420,22 @@ func TestALongerCycleThatAWaiterClosesIsBroken(t *testing.T) {
 		f.drain(c, 1)
 		f.returned(f.startFlush(), nil)
 	})
+}
+
+func TestSlowQueuesDoNotSlowThoseWhoNeedOnlyAFastOne(t *testing.T) {
+	for _, slow := range []int{1, 8} {
+		t.Run(fmt.Sprint(slow, " slow queues"), func(t *testing.T) {
+			scenario(t, func(f *fixture) {
+				f.blockOn(toA, taking(time.Millisecond), Async(slow))
+				for i := range slow {
+					f.blockOn(toB<<i, taking(100*time.Millisecond), Async(1))
+					f.saturate(toA|toB<<i, toA|toB<<i, toA|toB<<i)
+				}
+				fast := f.saturate(toA)
+				time.Sleep(2 * time.Second)
+				// The fast queue takes 1,000 events a second, and each slow one 10 of them.
+				f.GreaterOrEqual(gains(fast, func() { time.Sleep(time.Second) })[0], 900-10*slow)
+			})
+		})
+	}
 }
