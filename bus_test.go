@@ -112,13 +112,6 @@ func TestDrainingAnEmptyQueueDoesNotAllocate(t *testing.T) {
 
 func TestAnIdleSubscriptionIsSmall(t *testing.T) {
 	const n = 10_000
-	heap := func() int64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.GC() // the first only demotes what is pooled
-		runtime.ReadMemStats(&stats)
-		return int64(stats.HeapAlloc)
-	}
 	for _, c := range []struct {
 		name  string
 		opts  []eventbus.SubscribeOption
@@ -130,9 +123,9 @@ func TestAnIdleSubscriptionIsSmall(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			_, topic := newTopic(t)
-			before := heap()
+			before := heapInUse()
 			subscribe(t, n, topic, ignore[payload], c.opts...)
-			require.LessOrEqual(t, (heap()-before)/n, c.limit)
+			require.LessOrEqual(t, (heapInUse()-before)/n, c.limit)
 			runtime.KeepAlive(topic)
 		})
 	}
