@@ -53,13 +53,13 @@ func (j *Job) compile(source string, stored bool) (*Schema, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := shape{uniqueEnums: strings.Contains(source, "draft-0")}
-	switch s.measure(v, 0); {
+	s := shapeOf(source, v)
+	switch {
 	case stored:
 	case s.subschemas > maxSubschemas:
 		return nil, refuse("it has %d objects and booleans, and the limit is %d", s.subschemas, maxSubschemas)
 	case s.weight > maxWeight:
-		return nil, refuse("its parts are too many for their depth: they weigh %d, and the limit is %d; move deep parts to $defs", s.weight, maxWeight)
+		return nil, refuse("its parts are too many for their depth and references: they weigh %d, and the limit is %d", s.weight, maxWeight)
 	}
 	if !j.takeTurn() || !j.spend(len(source)) {
 		return nil, j.err
@@ -76,57 +76,35 @@ func (j *Job) compile(source string, stored bool) (*Schema, error) {
 	case j.err != nil:
 		return nil, j.err
 	case err != nil:
-		return nil, refuse("%.1000s", err.Error())
+		return nil, refuse("%s", describe(err))
 	}
 	return &Schema{root, b.bytes}, nil
 }
 
-// A shape holds the measures of a schema that the compiler's work grows with.
-type shape struct {
-	uniqueEnums bool // it may be of a draft whose metaschema compares an enum's values
-	subschemas  int
-
-	// weight is mostly the sum, over the subschemas, of the lengths of their
-	// addresses. The compiler builds, compares and follows those many times.
-	weight int64
+// describe is short where the library's text lists every fault.
+func describe(err error) string {
+	var invalid *jsonschema.SchemaValidationError
+	var faults *jsonschema.ValidationError
+	if !errors.As(err, &invalid) || !errors.As(invalid.Err, &faults) {
+		return fmt.Sprintf("%.500s", err.Error())
+	}
+	return "it breaks its metaschema: " + strings.Join(appendCauses(nil, faults), "; ")
 }
 
-const levelWeight = 16
-
-func (s *shape) measure(v value, address int) {
-	if v[0].typ == objectType || v[0].typ == booleanType {
-		s.subschemas++
-		s.weight += int64(address)
-	}
-	containers := 0
-	for _, child := range v.children() {
-		if child[0].name == "$id" || child[0].name == "id" {
-			address += len(child[0].text)
+func appendCauses(causes []string, e *jsonschema.ValidationError) []string {
+	if len(e.Causes) == 0 {
+		field := ""
+		for _, name := range e.InstanceLocation {
+			field += Step(name)
 		}
-		if child[0].typ == arrayType || child[0].typ == objectType {
-			containers++
+		return append(causes, fmt.Sprintf("%.200s: %.200s", cmp.Or(field, "the schema"), e.ErrorKind.LocalizedString(english)))
+	}
+	for _, cause := range e.Causes {
+		if len(causes) < maxReports {
+			causes = appendCauses(causes, cause)
 		}
 	}
-	if v[0].typ == arrayType && s.mayBeCompared(v[0].name) {
-		s.weight += 4 * int64(containers) * int64(len(v))
-	}
-	for _, child := range v.children() {
-		if child[0].typ == objectType || child[0].typ == arrayType || child[0].typ == booleanType {
-			s.measure(child, address+levelWeight+len(child[0].name))
-		}
-	}
-}
-
-// mayBeCompared reports whether a metaschema may want the items of a list to be
-// unique. The library's hash collides for containers, which it then compares in pairs.
-func (s *shape) mayBeCompared(keyword string) bool {
-	switch keyword {
-	case "", "allOf", "anyOf", "oneOf", "prefixItems", "items", "examples", "default", "const":
-		return false
-	case "enum":
-		return s.uniqueEnums
-	}
-	return true
+	return causes
 }
 
 // A builder turns the library's compiled schemas into rules.

@@ -16,6 +16,7 @@ import (
 // Limits on a pattern that needs backtracking.
 const (
 	maxBacktrackingPattern = 4096 // bytes
+	maxBacktrackingGroups  = 200  // nested ones take cubic time to compile
 	maxBacktrackingTime    = 250 * time.Millisecond
 )
 
@@ -25,7 +26,8 @@ const shortMatch = 100_000
 
 // A pattern is an ECMA-262 regular expression. Go's linear engine runs it if it
 // can, which also keeps Go's own syntax working. Lookarounds and backreferences
-// go to a backtracking engine.
+// go to a backtracking engine, whose clock is a goroutine that ends by itself
+// a second or two after the last match.
 type pattern struct {
 	source       string
 	translated   string // for the linear engine
@@ -54,9 +56,11 @@ var (
 )
 
 // parseSteps bounds the cost of parsing a pattern. A Unicode class is copied for
-// each use, and ignoring case visits every character of a range.
+// each use, ignoring case visits every character of a range, and each "[:" starts
+// a search to the end.
 func parseSteps(source string) int {
 	steps := 100 + 40*int64(len(source)) + 10_000*int64(strings.Count(source, `\p`)+strings.Count(source, `\P`))
+	steps += int64(strings.Count(source, "[:")) * int64(len(source)) / 200
 	if ignoresCase.MatchString(source) {
 		steps += 500_000 * int64(len(wideRange.FindAllStringIndex(source, 100)))
 	}
@@ -76,8 +80,9 @@ func (j *Job) parsePattern(source string) (*pattern, error) {
 		p.bytes = 1024 + 150*p.instructions + 8*runes
 		return p, nil
 	}
-	if len(source) > maxBacktrackingPattern {
-		return nil, fmt.Errorf("a pattern that is not in RE2 syntax has a limit of %d bytes: %.200s", maxBacktrackingPattern, err.Error())
+	if len(source) > maxBacktrackingPattern || strings.Count(source, "(") > maxBacktrackingGroups {
+		return nil, fmt.Errorf("a pattern that is not in RE2 syntax has a limit of %d bytes and %d groups: %.200s",
+			maxBacktrackingPattern, maxBacktrackingGroups, err.Error())
 	}
 	// Without the Unicode flag, needless escapes such as \- and \_ are allowed, but \p is a letter.
 	p.backtracking, err = regexp2.Compile(source, regexp2.ECMAScript|regexp2.Unicode)

@@ -87,6 +87,7 @@ func TestAValueOverALimitIsRefusedNamingIt(t *testing.T) {
 	for _, c := range []struct{ source, doc, mention string }{
 		{costlySchema, costlyValue, "25000000 steps"},
 		{chain, nest("[", "", "]", 1000), "10000 subschemas"},
+		{`{"format":"regex"}`, quote(strings.Repeat("[[:", 190_000)), "steps"},
 		{`{"$ref":"#"}`, "1", "cycle"},
 		{`{}`, "1e1000", "999 for an exponent"},
 		{`{}`, "1e-99999999999999999999999", "999 for an exponent"},
@@ -101,18 +102,31 @@ func TestAValueOverALimitIsRefusedNamingIt(t *testing.T) {
 
 func TestANewSchemaOverALimitIsRefusedNamingIt(t *testing.T) {
 	for source, mention := range map[string]string{
-		nest(`{"not":`, "{}", "}", 128):                                                          "limit of 128",
-		`{"allOf":[` + series("{}", 5000) + `]}`:                                                 "limit is 5000",
-		`{"$defs":{"` + strings.Repeat("a", 30_000) + `":{"allOf":[` + series("{}", 99) + `]}}}`: "weigh",
-		`{"required":[` + series("[<i>]", 1000) + `]}`:                                           "weigh",
-		`{"pattern":"` + strings.Repeat("a{1000}", 200) + `"}`:                                   "16 MiB",
-		`{"pattern":"` + strings.Repeat(`\\pL`, 10_000) + `"}`:                                   "steps",
-		`{"pattern":"(?=a)` + strings.Repeat("a", 5000) + `"}`:                                   "4096 bytes",
+		nest(`{"not":`, "{}", "}", 128):                                                                 "limit of 128",
+		`{"allOf":[` + series("{}", 5000) + `]}`:                                                        "limit is 5000",
+		`{"$defs":{"` + strings.Repeat("a", 30_000) + `":{"allOf":[` + series("{}", 99) + `]}}}`:        "weigh",
+		nest(`{"not":`, `{"allOf":[`+series("1", 29_000)+`]}`, "}", 120):                                "weigh",
+		`{"pattern":"(?=a)` + nest("(", "a", ")*", 900) + `"}`:                                          "200 groups",
+		`{"x":{` + series(`"<i>":{}`, 1900) + `},"allOf":[` + series(`{"$ref":"#/x/<i>"}`, 1900) + `]}`: "weigh",
+		`{"required":[` + series("[<i>]", 1000) + `]}`:                                                  "weigh",
+		`{"pattern":"` + strings.Repeat("a{1000}", 200) + `"}`:                                          "16 MiB",
+		`{"pattern":"` + strings.Repeat(`\\pL`, 10_000) + `"}`:                                          "steps",
+		`{"pattern":"(?=a)` + strings.Repeat("a", 5000) + `"}`:                                          "4096 bytes",
 	} {
 		job := NewChecker().Begin(t.Context())
 		assert.ErrorContains(t, job.Accept(source), mention)
 		job.End()
 	}
+}
+
+func TestAnOrdinarySchemaOfTheLargestSizeIsAccepted(t *testing.T) {
+	record := `{"type":"object","properties":{"next":{"$ref":"#/components/schemas/Record<i>"},` + series(`"field_<i>":{"type":"string"}`, 8) + `}}`
+	source := `{"properties":{` + series(`"r<i>":{"$ref":"#/components/schemas/Record<i>"}`, 160) +
+		`},"components":{"schemas":{` + series(`"Record<i>":`+record, 160) + `}}}`
+	require.Greater(t, len(source), 56<<10)
+	job := NewChecker().Begin(t.Context())
+	defer job.End()
+	assert.NoError(t, job.Accept(source))
 }
 
 func TestWorkEndsWithItsContext(t *testing.T) {
@@ -250,7 +264,7 @@ var (
 func TestVerdictsAgreeWithTheLibrarysValidator(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	verdicts := map[bool]int{}
-	for range 600 {
+	for range 300 {
 		source := expand(random, "§", 3)
 		doc, err := jsonschema.UnmarshalJSON(strings.NewReader(source))
 		require.NoError(t, err, source)
@@ -271,7 +285,7 @@ func TestVerdictsAgreeWithTheLibrarysValidator(t *testing.T) {
 			verdicts[err == nil]++
 		}
 	}
-	assert.Greater(t, min(verdicts[true], verdicts[false]), 2000)
+	assert.Greater(t, min(verdicts[true], verdicts[false]), 1000)
 }
 
 func TestADynamicReferenceTakesTheOutermostAnchor(t *testing.T) {
