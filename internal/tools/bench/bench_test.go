@@ -46,33 +46,38 @@ func TestEveryCaseRunsAndIsReported(t *testing.T) {
 	for name := range strings.Lines(output(t, "-list")) {
 		assert.Contains(t, out, "\n| "+strings.TrimSpace(name))
 	}
-	assert.Contains(t, out, "| 0 of 900 lost | none lost | yes |")
+	assert.Contains(t, out, "| 0 of 900 lost |")
 
 	var svg struct {
 		Text []string `xml:"text"`
 	}
 	require.NoError(t, xml.Unmarshal(must(os.ReadFile(path)), &svg))
-	assert.Subset(t, svg.Text, append(columns(quick()), "Round trip"))
+	assert.Subset(t, svg.Text, append(columns(quick()), "Round trip, request context"))
 }
 
-func TestContendersCarryTheContextAndLoseNothingPastAFullQueue(t *testing.T) {
+func TestContendersCarryEachEventsContextAndLoseNothingPastAFullQueue(t *testing.T) {
 	const events = queueSize + 100
 	for _, c := range contenders(smallPayload, true) {
 		for m, open := range c.open {
 			t.Run(c.name+"/"+string(m), func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
-					ctx, cancel := newContext(true)
-					defer cancel()
+					ctxs, release := newContexts(true)
+					defer release()
 					r := newRig(quick(), open(), smallPayload, 1)
-					gate := make(chan struct{})
+					gate, event := make(chan struct{}), 0
 					r.subs[0] = r.subscribe(0, func(ctx context.Context, v small) error {
 						<-gate
-						assert.Equal(t, "request", ctx.Value(requestKey{}))
+						if c.name == channels {
+							assert.Nil(t, ctx.Value(requestKey{}))
+						} else {
+							assert.Equal(t, event, ctx.Value(requestKey{}))
+						}
+						event++
 						return r.handlers[0](ctx, v)
 					})
 					r.expect(0, 0, events)
-					go r.publish(ctx, 0, smallPayload.from(0), events)
-					if c.name != asaskevich { // it waits on a mutex, which synctest cannot see
+					go r.publish(ctxs, 0, smallPayload.from(0), events)
+					if c.name != "asaskevich" { // it waits on a mutex, which synctest cannot see
 						synctest.Wait()
 					}
 					close(gate)
@@ -90,8 +95,8 @@ type faultyBus struct {
 	extra int
 }
 
-func (b faultyBus) publish(ctx context.Context, topic int, v small, n int) {
-	b.bus.publish(ctx, topic, v, n+b.extra)
+func (b faultyBus) publish(ctxs *contexts, topic int, v small, n int) {
+	b.bus.publish(ctxs, topic, v, n+b.extra)
 }
 
 func TestAWrongCountIsCaught(t *testing.T) {
@@ -119,32 +124,57 @@ func TestAWrongCountIsCaught(t *testing.T) {
 	})
 }
 
-func TestTargetsJudgeMedians(t *testing.T) {
-	r := result{name: "Case", samples: map[string]samples{
-		ours: {900, 100, 90}, bareLoop: {50}, channels: {120, 180}, "cskr": {2500}, "libp2p": {400},
-	}}
-	r.format = formatTime
-	for want, target := range map[string]target{
-		"1.50× faster than channels | 1.5× faster | yes":      fasterThan(channels, 1.5),
-		"4.00× faster than libp2p | 5× faster | **no**":       fasterThan(bestPeer, 5),
-		"2.00× the time of bare loop | at most 2× | yes":      atMost(bareLoop, 2),
-		"2.00× the time of bare loop | at most 1.4× | **no**": atMost(bareLoop, 1.4),
-		" | at most 99 ns | **no**":                           limit(99, formatTime),
-		"1.50× faster than channels |  | ":                    versus(channels),
-		" |  | ":                                              fasterThan(asaskevich, 8),
+func TestAKeyedPoolThatLosesOrReordersIsCaught(t *testing.T) {
+	cfg := quick()
+	cfg.patience = 10 * time.Millisecond
+	for name, c := range map[string]struct {
+		coalesces bool
+		handled   []int
+		want      error
+	}{
+		"all in order":           {false, []int{1, 2, 3}, nil},
+		"a gap":                  {false, []int{1, 3}, errCount},
+		"a repeat":               {false, []int{1, 1, 2, 3}, errCount},
+		"coalesced":              {true, []int{1, 3}, nil},
+		"coalesced out of order": {true, []int{2, 1, 3}, errCount},
+		"the last one lost":      {true, []int{1, 2}, errCount},
 	} {
-		r.targets = append(r.targets[:0], target)
-		var out bytes.Buffer
-		writeResults(&out, quick(), []result{r})
-		assert.Equal(t, "| Case | 100 ns ±202% | 50 ns | 150 ns ±10% |  | 2.5 µs |  |  | 400 ns | "+want+" |\n", out.String())
+		r := newKeyedRig(cfg, 1, c.coalesces)
+		if c.want == nil {
+			r.patience = time.Minute
+		}
+		assert.ErrorIs(t, r.run(3, func(o *object, version int) {
+			if version == 3 {
+				for _, v := range c.handled {
+					r.handle(o, v)
+				}
+			}
+		}), c.want, name)
 	}
+}
+
+func TestRowsGiveMediansAndTheBestPeer(t *testing.T) {
+	r := result{metric: timeOnly[0], name: "Case", samples: map[string]samples{
+		ours: {900, 100, 90}, channels: {160, 240}, "cskr": {2500}, "libp2p": {400},
+	}}
+	var out bytes.Buffer
+	writeResults(&out, quick(), []result{r})
+	assert.Equal(t, "| Case | 100 ns ±202% |  | 200 ns ±10% |  | 2.5 µs |  |  | 400 ns | 0.5× channels; 0.25× libp2p |\n", out.String())
+	writeHeadline(&out, []result{r})
+	assert.Contains(t, out.String(), "| Case | 100 ns ±202% | 200 ns ±10% | 400 ns libp2p |\n")
+}
+
+func TestTheHeadlineIsShortAndLeadsWithRequestContexts(t *testing.T) {
+	headline, _, _ := strings.Cut(output(t, "-headline", "-contender", ours), "## Every contender")
+	assert.LessOrEqual(t, strings.Count(headline, "\n"), 24)
+	assert.Less(t, strings.LastIndex(headline, ", request context |"), strings.Index(headline, ", no context |"))
 }
 
 func TestFlagsChooseWhatRunsAndWriteProfiles(t *testing.T) {
 	cpu, mutex := filepath.Join(t.TempDir(), "cpu"), filepath.Join(t.TempDir(), "mutex")
-	out := output(t, "-case", "^Round trip$", "-contender", "eventbus|cskr", "-cpuprofile", cpu, "-mutexprofile", mutex)
-	assert.Contains(t, out, "| Case | eventbus | cskr | Ratio |")
-	assert.Equal(t, 2, strings.Count(out, "\n| "), "a header and one row")
+	out := output(t, "-case", "^Round trip, no", "-contender", "eventbus|cskr", "-cpuprofile", cpu, "-mutexprofile", mutex)
+	assert.Contains(t, out, "| Case | eventbus | cskr | The bus's time |")
+	assert.Equal(t, 4, strings.Count(out, "\n| "), "a header and one row, in each of two tables")
 	assert.NotEmpty(t, must(os.ReadFile(cpu)))
 	assert.NotEmpty(t, must(os.ReadFile(mutex)))
 }

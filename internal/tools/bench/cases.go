@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// A loadCase is a load, with what the bus must reach under it.
+// A loadCase is a load, and how to measure it.
 type loadCase struct {
 	name string
 	load
@@ -15,8 +15,6 @@ type loadCase struct {
 	headline bool
 	// stretch lengthens the samples of a case whose queues are slow to fill.
 	stretch int
-	// targets hold for both kinds of context, unless there are requestTargets.
-	targets, requestTargets []target
 }
 
 func loadCases() []loadCase {
@@ -25,63 +23,53 @@ func loadCases() []loadCase {
 	two := func(m mode, topics int) load { return load{mode: m, subscribers: 1, publishers: 2, topics: topics} }
 	roundTrip := load{mode: asyncMode, subscribers: 1, roundTrip: true}
 
-	ahead := fasterThan(bestPeer, 1)
-	keepUp := []target{atMost(channels, 1), versus(bestPeer)}
-	syncRatios := []target{versus(bareLoop), versus(bestPeer)}
-	asyncRatios := []target{versus(channels), versus(bestPeer)}
-
 	return []loadCase{
-		{name: "Sync, 1 subscriber", load: syncTo(1), headline: true,
-			targets: []target{fasterThan(asaskevich, 8)}, requestTargets: []target{fasterThan(asaskevich, 4)}},
-		{name: "Sync, 10 subscribers", load: syncTo(10), headline: true, targets: []target{atMost(bareLoop, 2)}},
-		{name: "Sync, 100 subscribers", load: syncTo(100), targets: []target{atMost(bareLoop, 1.4)}},
-		{name: "Async, 1 subscriber", load: asyncTo(1), headline: true,
-			targets: []target{fasterThan(channels, 1.5), ahead}, requestTargets: keepUp},
-		{name: "Async, 10 subscribers", load: asyncTo(10), headline: true,
-			targets: []target{fasterThan(channels, 4), ahead}, requestTargets: keepUp},
-		{name: "Async, 100 subscribers", load: asyncTo(100), headline: true,
-			targets: []target{fasterThan(channels, 3), ahead}, requestTargets: keepUp},
-		{name: "Round trip", load: roundTrip, headline: true, targets: []target{atMost(channels, 1.5)}},
-		{name: "Two publishers, one topic, Sync", load: two(syncMode, 1), targets: []target{ahead}},
-		{name: "Two publishers, two topics, Sync", load: two(syncMode, 2), targets: []target{ahead}},
-		{name: "Two publishers, one topic, Async", load: two(asyncMode, 1), targets: []target{ahead, versus(channels)}},
-		{name: "Two publishers, two topics, Async", load: two(asyncMode, 2), headline: true, targets: []target{ahead, versus(channels)}},
+		{name: "Sync, 1 subscriber", load: syncTo(1), headline: true},
+		{name: "Sync, 10 subscribers", load: syncTo(10), headline: true},
+		{name: "Sync, 100 subscribers", load: syncTo(100)},
+		{name: "Async, 1 subscriber", load: asyncTo(1), headline: true},
+		{name: "Async, 10 subscribers", load: asyncTo(10), headline: true},
+		{name: "Async, 100 subscribers", load: asyncTo(100), headline: true},
+		{name: "Round trip", load: roundTrip, headline: true},
+		{name: "Two publishers, one topic, Sync", load: two(syncMode, 1)},
+		{name: "Two publishers, two topics, Sync", load: two(syncMode, 2)},
+		{name: "Two publishers, one topic, Async", load: two(asyncMode, 1)},
+		{name: "Two publishers, two topics, Async", load: two(asyncMode, 2), headline: true},
 
-		// These have no targets: they are here to show a cliff.
-		{name: "1 KB payload, Sync, 10 subscribers", load: syncTo(10), large: true, targets: syncRatios},
-		{name: "1 KB payload, Async, 10 subscribers", load: asyncTo(10), large: true, targets: asyncRatios},
-		{name: "Wide, Sync, 1,000 subscribers", load: syncTo(1000), targets: syncRatios},
-		{name: "Wide, Async, 1,000 subscribers", load: asyncTo(1000), stretch: 3, targets: asyncRatios},
-		{name: "GOMAXPROCS 1, Async, 10 subscribers", load: asyncTo(10), procs: 1, targets: asyncRatios},
-		{name: "GOMAXPROCS 8, Async, 10 subscribers", load: asyncTo(10), procs: 8, targets: asyncRatios},
+		// These are here to show a cliff.
+		{name: "1 KB payload, Sync, 10 subscribers", load: syncTo(10), large: true},
+		{name: "1 KB payload, Async, 10 subscribers", load: asyncTo(10), large: true},
+		{name: "Wide, Sync, 1,000 subscribers", load: syncTo(1000)},
+		{name: "Wide, Async, 1,000 subscribers", load: asyncTo(1000), stretch: 3},
+		{name: "GOMAXPROCS 1, Async, 10 subscribers", load: asyncTo(10), procs: 1},
+		{name: "GOMAXPROCS 8, Async, 10 subscribers", load: asyncTo(10), procs: 8},
 	}
 }
 
-// chosenContests returns the contests that the flags ask for. Those that start
-// thousands of goroutines come last, as the runtime never forgets a goroutine
-// and every later collection is the slower for it.
+// chosenContests returns the contests that the flags ask for. The headline ones come first, with
+// request contexts before none. Those that start thousands of goroutines come last, as the
+// runtime never forgets a goroutine and every later collection is the slower for it.
 func chosenContests(cfg *config) []contest {
-	var all []contest
+	var withRequest, without, rest []contest
 	for _, c := range loadCases() {
-		all = append(all, c.contest(cfg), c.withRequest().contest(cfg))
+		if c.headline {
+			withRequest, without = append(withRequest, c.contest(cfg, true)), append(without, c.contest(cfg, false))
+		} else {
+			rest = append(rest, c.contest(cfg, true), c.contest(cfg, false))
+		}
 	}
-	all = append(all,
-		churnContest(cfg, syncMode), churnContest(cfg, asyncMode),
-		idleContest(cfg, syncMode, 300), idleContest(cfg, asyncMode, 600))
-	return slices.DeleteFunc(all, func(c contest) bool { return !cfg.cases.MatchString(c.name) || len(c.entrants) == 0 })
+	rest = append(rest, churnContest(cfg, syncMode), churnContest(cfg, asyncMode), idleContest(cfg, syncMode), idleContest(cfg, asyncMode))
+	return slices.DeleteFunc(slices.Concat(withRequest, without, rest), func(c contest) bool {
+		return !cfg.cases.MatchString(c.name) || len(c.entrants) == 0 || cfg.headlineOnly && !c.headline
+	})
 }
 
-func (c loadCase) withRequest() loadCase {
-	c.name += ", request context"
-	c.request, c.headline = true, false
-	if c.requestTargets != nil {
-		c.targets = c.requestTargets
+func (c loadCase) contest(cfg *config, request bool) contest {
+	c.request = request
+	k := contest{name: c.name + ", no context", metrics: timeOnly, procs: c.procs, headline: c.headline, charted: c.headline && request}
+	if request {
+		k.name = c.name + ", request context"
 	}
-	return c
-}
-
-func (c loadCase) contest(cfg *config) contest {
-	k := contest{name: c.name, metrics: []metric{{"", formatTime, c.targets}}, procs: c.procs, headline: c.headline}
 	if c.large {
 		k.entrants = loadEntrants(cfg, c, largePayload)
 	} else {
@@ -89,6 +77,8 @@ func (c loadCase) contest(cfg *config) contest {
 	}
 	return k
 }
+
+var timeOnly = []metric{{format: formatTime, ratios: true}}
 
 func loadEntrants[P comparable](cfg *config, c loadCase, p payload[P]) []entrant {
 	return enter(cfg, contenders(p, c.request), c.mode, timed(cfg.sample*time.Duration(max(c.stretch, 1)),
@@ -100,23 +90,21 @@ func churnContest(cfg *config, m mode) contest {
 	buses := slices.DeleteFunc(contenders(smallPayload, false),
 		func(c contender[small]) bool { return c.name != ours && !isPeer(c.name) })
 	return contest{
-		name:     fmt.Sprintf("Subscribe and unsubscribe among %s, %s", formatCount(cfg.crowd), m),
-		metrics:  []metric{{"", formatTime, []target{fasterThan(bestPeer, 5)}}},
-		headline: m == asyncMode,
+		name:    fmt.Sprintf("Subscribe and unsubscribe among %s, %s", formatCount(cfg.crowd), m),
+		metrics: timeOnly,
 		entrants: enter(cfg, buses, m, timed(cfg.sample,
 			func(b bus[small], watch *stopwatch) (float64, error) { return churnTurn(cfg, b, watch) })),
 	}
 }
 
-func idleContest(cfg *config, m mode, bytes float64) contest {
-	const noise = 0.01 // of a core: what the runtime and the measuring may use on their own
+func idleContest(cfg *config, m mode) contest {
 	return contest{
 		name: fmt.Sprintf("Idle, %s", m),
 		metrics: []metric{
-			{": memory of a new subscriber", formatBytes, []target{limit(bytes, formatBytes)}},
-			{": memory after one event", formatBytes, []target{limit(bytes, formatBytes)}},
-			{": goroutines per subscriber", formatNumber, []target{limit(0, formatNumber)}},
-			{": share of a core for " + formatCount(cfg.crowd), formatPercent, []target{limit(noise, formatPercent)}},
+			{suffix: ": memory of a new subscriber", format: formatBytes},
+			{suffix: ": memory after one event", format: formatBytes},
+			{suffix: ": goroutines per subscriber", format: formatNumber},
+			{suffix: ": share of a core for " + formatCount(cfg.crowd), format: formatPercent},
 		},
 		entrants: enter(cfg, contenders(smallPayload, false), m, func() turn[small] {
 			return func(b bus[small]) ([]float64, error) { return idleTurn(cfg, b) }

@@ -39,9 +39,9 @@ text { font-family: system-ui, Helvetica, Arial, sans-serif; font-size: 12px; fi
 </style>
 `
 
-// chart draws a panel of bars for each headline result, as SVG.
+// chart draws a panel of bars for each charted result, as SVG.
 func chart(results []result) []byte {
-	results = slices.DeleteFunc(slices.Clone(results), func(r result) bool { return !r.headline })
+	results = slices.DeleteFunc(slices.Clone(results), func(r result) bool { return !r.charted })
 	var panels bytes.Buffer
 	y := chartHeading
 	for row := range slices.Chunk(results, chartColumns) {

@@ -10,9 +10,9 @@ import (
 // A bus is a contender as the harness drives it. Topics are numbered from 0.
 type bus[P any] interface {
 	subscribe(topic int, h eventbus.Handler[P]) subscription
-	// publish publishes v n times. The loop is the contender's own, so that the
-	// harness adds no dynamic call to an event.
-	publish(ctx context.Context, topic int, v P, n int)
+	// publish publishes v n times, each with the next context. The loop is the contender's
+	// own, so that the harness adds no dynamic call to an event.
+	publish(ctxs *contexts, topic int, v P, n int)
 	// close waits for the bus's goroutines. Every subscription has been ended.
 	close()
 }
@@ -23,12 +23,11 @@ type unsubscribeFunc func()
 
 func (f unsubscribeFunc) Unsubscribe() { f() }
 
-// The contenders that targets name.
+// The contenders that are no peers.
 const (
-	ours       = "eventbus"
-	bareLoop   = "bare loop"
-	channels   = "channels"
-	asaskevich = "asaskevich"
+	ours     = "eventbus"
+	bareLoop = "bare loop"
+	channels = "channels"
 )
 
 func isPeer(name string) bool { return name != ours && name != bareLoop && name != channels }
@@ -49,8 +48,8 @@ type contender[P any] struct {
 	open map[mode]func() bus[P]
 }
 
-// contenders returns everyone, in the order of the table's columns. Those with
-// no place for a context send it beside the payload, but only for a request.
+// contenders returns everyone, in the order of the table's columns. Peers with
+// no place for a context send it beside the payload, but only for a request. Channels never do.
 func contenders[P comparable](p payload[P], request bool) []contender[P] {
 	if request {
 		return contendersOn(p, withContext[P]())
@@ -69,8 +68,8 @@ func contendersOn[P comparable, M any](p payload[P], w wire[P, M]) []contender[P
 			asyncMode: func() bus[P] { return newOurBus[P](eventbus.Async(queueSize), eventbus.OnFull(eventbus.Block)) },
 		}},
 		{bareLoop, modes{syncMode: func() bus[P] { return new(loopBus[P]) }}},
-		{channels, modes{asyncMode: func() bus[P] { return &channelBus[P, M]{wire: w} }}},
-		{asaskevich, modes{
+		{channels, modes{asyncMode: func() bus[P] { return &channelBus[P]{capacity: queueSize} }}},
+		{"asaskevich", modes{
 			syncMode:  func() bus[P] { return newAsaskevichBus(w, syncMode) },
 			asyncMode: func() bus[P] { return newAsaskevichBus(w, asyncMode) },
 		}},
@@ -83,7 +82,7 @@ func contendersOn[P comparable, M any](p payload[P], w wire[P, M]) []contender[P
 
 // A wire turns a payload into the message M that a contender carries, and back.
 type wire[P, M any] struct {
-	pack   func(context.Context, P) M
+	pack   func(P) M
 	handle func(eventbus.Handler[P], M)
 	// read handles every message of a channel, without handle's extra call and copy.
 	read func(eventbus.Handler[P], <-chan M)
@@ -91,7 +90,7 @@ type wire[P, M any] struct {
 
 func payloadOnly[P any]() wire[P, P] {
 	return wire[P, P]{
-		pack:   func(_ context.Context, v P) P { return v },
+		pack:   func(v P) P { return v },
 		handle: func(h eventbus.Handler[P], v P) { check(h(context.Background(), v)) },
 		read: func(h eventbus.Handler[P], ch <-chan P) {
 			for v := range ch {
@@ -106,9 +105,17 @@ type envelope[P any] struct {
 	v   P
 }
 
+// slot returns where a message keeps its context, or nil if it has none.
+func (wire[P, M]) slot(m *M) *context.Context {
+	if e, ok := any(m).(*envelope[P]); ok {
+		return &e.ctx
+	}
+	return nil
+}
+
 func withContext[P any]() wire[P, envelope[P]] {
 	return wire[P, envelope[P]]{
-		pack:   func(ctx context.Context, v P) envelope[P] { return envelope[P]{ctx, v} },
+		pack:   func(v P) envelope[P] { return envelope[P]{v: v} },
 		handle: func(h eventbus.Handler[P], m envelope[P]) { check(h(m.ctx, m.v)) },
 		read: func(h eventbus.Handler[P], ch <-chan envelope[P]) {
 			for m := range ch {
@@ -137,10 +144,10 @@ func (b *ourBus[P]) subscribe(topic int, h eventbus.Handler[P]) subscription {
 	return must(b.topics[topic].Subscribe(h, b.opts...))
 }
 
-func (b *ourBus[P]) publish(ctx context.Context, topic int, v P, n int) {
+func (b *ourBus[P]) publish(ctxs *contexts, topic int, v P, n int) {
 	t := b.topics[topic]
 	for range n {
-		_, err := t.Publish(ctx, v)
+		_, err := t.Publish(ctxs.next(), v)
 		check(err)
 	}
 }
@@ -159,9 +166,10 @@ func (b *loopBus[P]) subscribe(topic int, h eventbus.Handler[P]) subscription {
 	return unsubscribeFunc(func() {})
 }
 
-func (b *loopBus[P]) publish(ctx context.Context, topic int, v P, n int) {
+func (b *loopBus[P]) publish(ctxs *contexts, topic int, v P, n int) {
 	handlers := b.handlers[topic]
 	for range n {
+		ctx := ctxs.next()
 		for _, h := range handlers {
 			check(h(ctx, v))
 		}
@@ -171,27 +179,31 @@ func (b *loopBus[P]) publish(ctx context.Context, topic int, v P, n int) {
 func (b *loopBus[P]) close() {}
 
 // channelBus is what one writes by hand for Async: a buffered channel and a
-// goroutine for each subscriber, with no lock and no select.
-type channelBus[P, M any] struct {
-	wire[P, M]
-	queues  [maxTopics][]chan M
-	readers sync.WaitGroup
+// goroutine for each subscriber, with no lock, no select and no context.
+type channelBus[P any] struct {
+	capacity int
+	queues   [maxTopics][]chan P
+	readers  sync.WaitGroup
 }
 
-func (b *channelBus[P, M]) subscribe(topic int, h eventbus.Handler[P]) subscription {
-	ch := make(chan M, queueSize)
+func (b *channelBus[P]) subscribe(topic int, h eventbus.Handler[P]) subscription {
+	ch := make(chan P, b.capacity)
 	b.queues[topic] = append(b.queues[topic], ch)
-	b.readers.Go(func() { b.read(h, ch) })
+	b.readers.Go(func() {
+		for v := range ch {
+			check(h(context.Background(), v))
+		}
+	})
 	return unsubscribeFunc(func() { close(ch) })
 }
 
-func (b *channelBus[P, M]) publish(ctx context.Context, topic int, v P, n int) {
-	queues, m := b.queues[topic], b.pack(ctx, v)
+func (b *channelBus[P]) publish(_ *contexts, topic int, v P, n int) {
+	queues := b.queues[topic]
 	for range n {
 		for _, ch := range queues {
-			ch <- m
+			ch <- v
 		}
 	}
 }
 
-func (b *channelBus[P, M]) close() { b.readers.Wait() }
+func (b *channelBus[P]) close() { b.readers.Wait() }

@@ -23,7 +23,6 @@ func latency(cfg *config, burst bool) ([]finding, error) {
 	const (
 		fanOut  = 10
 		periods = 3
-		mostP99 = 20 * time.Millisecond
 	)
 	b := eventbus.New()
 	topics := make([]*eventbus.Topic[time.Time], cfg.crowd/fanOut)
@@ -70,17 +69,13 @@ func latency(cfg *config, burst bool) ([]finding, error) {
 		}
 		lost += fanOut*periods - len(w)
 	}
-	p99 := all.quantile(0.99)
-	delay := verdict{measured: fmt.Sprintf("p50 %s, p99 %s, max %s", formatTime(all.median()), formatTime(p99), formatTime(slices.Max(all)))}
-	if !burst {
-		delay.goal, delay.met = "p99 under "+formatTime(float64(mostP99)), p99 < float64(mostP99)
-	}
+	delay := fmt.Sprintf("p50 %s, p99 %s, max %s", formatTime(all.median()), formatTime(all.quantile(0.99)), formatTime(slices.Max(all)))
 	perSecond := int(float64(cfg.crowd*fanOut) / cfg.period.Seconds())
 	return []finding{
 		{
 			fmt.Sprintf("%s publishers, %[1]s subscribers, %s topics, %s deliveries a second",
 				formatCount(cfg.crowd), formatCount(len(topics)), formatCount(perSecond)),
-			verdict{fmt.Sprintf("%s of %s lost", formatCount(lost), formatCount(len(all)+lost)), "none lost", lost == 0},
+			fmt.Sprintf("%s of %s lost", formatCount(lost), formatCount(len(all)+lost)),
 		},
 		{"From when a publish was due to its handler", delay},
 	}, nil

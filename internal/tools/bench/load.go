@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"runtime"
 	"runtime/debug"
 	"sync"
@@ -40,13 +39,13 @@ func (r *rig[P]) subscribeAll(topics int) {
 }
 
 // ping publishes one event on the first topic, and waits until every subscriber has handled it.
-func (r *rig[P]) ping(ctx context.Context, v P) error {
+func (r *rig[P]) ping(ctxs *contexts, v P) error {
 	for i, s := range r.subs {
 		if s != nil {
 			r.expect(i, 0, 1)
 		}
 	}
-	r.publish(ctx, 0, v, 1)
+	r.publish(ctxs, 0, v, 1)
 	return r.wait()
 }
 
@@ -68,7 +67,7 @@ type load struct {
 	publishers  int  // 1 if unset
 	topics      int  // 1 if unset; publishers are dealt out among them
 	roundTrip   bool // each event is handled before the next is published
-	request     bool // publish with a request's context
+	request     bool // publish each event with a different request's context
 }
 
 // loadTurn returns the nanoseconds per event, from the first publish to the last handler.
@@ -76,11 +75,11 @@ func loadTurn[P any](cfg *config, b bus[P], p payload[P], l load, watch *stopwat
 	publishers, topics := max(l.publishers, 1), max(l.topics, 1)
 	r := newRig(cfg, b, p, l.subscribers*topics)
 	r.subscribeAll(topics)
-	contexts := make([]context.Context, publishers)
-	for i := range contexts {
-		ctx, cancel := newContext(l.request)
-		defer cancel()
-		contexts[i] = ctx
+	ctxs := make([]*contexts, publishers)
+	for i := range ctxs {
+		c, release := newContexts(l.request)
+		defer release()
+		ctxs[i] = c
 	}
 
 	op := func(n int) error {
@@ -90,8 +89,8 @@ func loadTurn[P any](cfg *config, b bus[P], p payload[P], l load, watch *stopwat
 			}
 		}
 		var wg sync.WaitGroup
-		for pub, ctx := range contexts {
-			wg.Go(func() { r.publish(ctx, pub%topics, p.from(pub), n) })
+		for pub, c := range ctxs {
+			wg.Go(func() { r.publish(c, pub%topics, p.from(pub), n) })
 		}
 		wg.Wait()
 		return r.wait()
@@ -100,7 +99,7 @@ func loadTurn[P any](cfg *config, b bus[P], p payload[P], l load, watch *stopwat
 		op = func(n int) (err error) {
 			v := p.from(0)
 			for i := 0; i < n && err == nil; i++ {
-				err = r.ping(contexts[0], v)
+				err = r.ping(ctxs[0], v)
 			}
 			return err
 		}
@@ -116,7 +115,7 @@ func churnTurn(cfg *config, b bus[small], watch *stopwatch) (float64, error) {
 		r.subs[i] = r.subscribe(0, r.handlers[i])
 	}
 	// An event beforehand has every reader running; one afterwards shows who is subscribed.
-	ping := func() error { return r.ping(context.Background(), smallPayload.from(0)) }
+	ping := func() error { return r.ping(background(), smallPayload.from(0)) }
 	if err := ping(); err != nil {
 		return 0, cmp.Or(err, r.close())
 	}
@@ -141,7 +140,7 @@ func idleTurn(cfg *config, b bus[small]) ([]float64, error) {
 	bytes, goroutines, crowd := liveBytes(), runtime.NumGoroutine(), float64(cfg.crowd)
 	r.subscribeAll(1)
 	fresh := liveBytes() - bytes
-	err := r.ping(context.Background(), smallPayload.from(0))
+	err := r.ping(background(), smallPayload.from(0))
 
 	debug.FreeOSMemory() // or the runtime would do it in the background, on the contender's bill
 	start, cpu := time.Now(), cpuTime()

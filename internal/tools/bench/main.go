@@ -1,16 +1,15 @@
 // Command bench measures the bus against two baselines and five other buses,
-// and prints the results as Markdown.
+// and prints the results as Markdown: a short headline table, and then the rest.
 //
 //	go run .                                # everything
-//	go run . -svg ../../../docs/performance.svg
-//	go run . -case '^Async, 10 subscribers$' -contender 'eventbus|channels' -rounds 9
+//	go run . -headline -svg ../../../docs/performance.svg
+//	go run . -case '^Async, 10 ' -contender 'eventbus|channels' -rounds 9
 //	go run . -case '^Sync, 1 ' -contender eventbus -time 1s -cpuprofile cpu.out
 //
 // Within a case the contenders take turns, so that a drift in the machine's
 // speed falls on all alike. Each turn builds a new bus, warms it up, collects
 // garbage, and only then starts the clock, which runs until the last event has
-// been handled. A wrong count ends the run with an error; a missed target is
-// only reported.
+// been handled. A wrong count ends the run with an error.
 package main
 
 import (
@@ -30,6 +29,7 @@ import (
 // config says what to measure and how hard.
 type config struct {
 	cases, contenders *regexp.Regexp
+	headlineOnly      bool
 	rounds            int
 	sample            time.Duration // how long one timed turn should last
 	patience          time.Duration // how long to wait for an event before calling it lost
@@ -65,11 +65,12 @@ func run(cfg *config, args []string, stdout, stderr io.Writer) (err error) {
 	flags.SetOutput(stderr)
 	flags.TextVar(cfg.cases, "case", cfg.cases, "run the cases whose names match this `regexp`")
 	flags.TextVar(cfg.contenders, "contender", cfg.contenders, "run the contenders whose names match this `regexp`")
+	flags.BoolVar(&cfg.headlineOnly, "headline", false, "run only the cases of the headline table")
 	flags.IntVar(&cfg.rounds, "rounds", cfg.rounds, "samples for each median")
 	flags.DurationVar(&cfg.sample, "time", cfg.sample, "length of one sample")
 	list := flags.Bool("list", false, "print the names of the chosen cases and stop")
 	verbose := flags.Bool("v", false, "log every sample to standard error")
-	svg := flags.String("svg", "", "write a chart of the headline cases to this `file`")
+	svg := flags.String("svg", "", "write a chart of the headline cases with request contexts to this `file`")
 	cpuProfile := flags.String("cpuprofile", "", "write a CPU profile to this `file`")
 	mutexProfile := flags.String("mutexprofile", "", "write a mutex profile to this `file`")
 	if err := flags.Parse(args); err != nil {
@@ -84,8 +85,8 @@ func run(cfg *config, args []string, stdout, stderr io.Writer) (err error) {
 		return errors.New("-rounds and -time must be positive")
 	case len(contests)+len(studies) == 0:
 		return errors.New("-case and -contender match nothing; -list prints the cases")
-	case *svg != "" && !slices.ContainsFunc(contests, func(c contest) bool { return c.headline }):
-		return errors.New("-svg needs at least one headline case")
+	case *svg != "" && !slices.ContainsFunc(contests, func(c contest) bool { return c.charted }):
+		return errors.New("-svg needs at least one headline case with request contexts")
 	case *list:
 		for _, c := range contests {
 			fmt.Fprintln(stdout, c.name)
@@ -106,18 +107,11 @@ func run(cfg *config, args []string, stdout, stderr io.Writer) (err error) {
 	if *verbose {
 		log = stderr
 	}
-	fmt.Fprintf(stdout, "%s. Medians of %d interleaved rounds of %v.\n", host(), cfg.rounds, cfg.sample)
-	var results []result
-	for _, c := range contests {
-		rows, err := c.hold(cfg, log)
-		if err != nil {
-			return fmt.Errorf("%s: %w", c.name, err)
-		}
-		if results == nil {
-			writeResultsHeader(stdout, cfg)
-		}
-		writeResults(stdout, cfg, rows)
-		results = append(results, rows...)
+	fmt.Fprintf(stdout, "%s. Medians of %d interleaved rounds of %v. ± is half the interquartile range, where that is %s%% or more.\n",
+		host(), cfg.rounds, cfg.sample, formatNumber(100*noisy))
+	results, err := holdContests(cfg, contests, stdout, log)
+	if err != nil {
+		return err
 	}
 	for i, s := range studies {
 		findings, err := s.run(cfg)
@@ -133,6 +127,31 @@ func run(cfg *config, args []string, stdout, stderr io.Writer) (err error) {
 		return nil
 	}
 	return os.WriteFile(*svg, chart(results), 0o644)
+}
+
+// holdContests prints the headline table once its contests are over, and then each other row as it comes.
+func holdContests(cfg *config, contests []contest, stdout, log io.Writer) ([]result, error) {
+	var results []result
+	written := 0 // rows of the second table
+	for i, c := range contests {
+		rows, err := c.hold(cfg, log)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", c.name, err)
+		}
+		results = append(results, rows...)
+		if i+1 < len(contests) && contests[i+1].headline {
+			continue
+		}
+		if c.headline {
+			writeHeadline(stdout, results)
+		}
+		if written == 0 {
+			writeResultsHeader(stdout, cfg)
+		}
+		writeResults(stdout, cfg, results[written:])
+		written = len(results)
+	}
+	return results, nil
 }
 
 // startProfiles starts the profiles that have a path. Calling stop writes them.

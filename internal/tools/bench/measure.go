@@ -14,14 +14,15 @@ type contest struct {
 	metrics  []metric
 	entrants []entrant
 	procs    int  // GOMAXPROCS, unless 0
-	headline bool // drawn in the chart
+	headline bool // in the first table
+	charted  bool
 }
 
 // A metric is one row of the table. Less is always better.
 type metric struct {
-	suffix  string
-	format  func(float64) string
-	targets []target
+	suffix string
+	format func(float64) string
+	ratios bool // compare the bus with its rivals
 }
 
 // An entrant is a contender's part in a contest. A turn yields a value for each metric.
@@ -33,9 +34,9 @@ type entrant struct {
 // A result holds the samples of one metric, by contender.
 type result struct {
 	metric
-	name     string
-	headline bool
-	samples  map[string]samples
+	name    string
+	charted bool
+	samples map[string]samples
 }
 
 // hold runs the contest. Each round starts with a different entrant.
@@ -45,7 +46,7 @@ func (c contest) hold(cfg *config, log io.Writer) ([]result, error) {
 	}
 	results := make([]result, len(c.metrics))
 	for i, m := range c.metrics {
-		results[i] = result{m, c.name + m.suffix, c.headline, map[string]samples{}}
+		results[i] = result{m, c.name + m.suffix, c.charted, map[string]samples{}}
 	}
 	for round := range cfg.rounds {
 		for i := range c.entrants {

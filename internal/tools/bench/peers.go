@@ -42,9 +42,11 @@ func (b *asaskevichBus[P, M]) subscribe(topic int, h eventbus.Handler[P]) subscr
 	return unsubscribeFunc(func() { check(b.bus.Unsubscribe(name, fn)) })
 }
 
-func (b *asaskevichBus[P, M]) publish(ctx context.Context, topic int, v P, n int) {
-	name, m := topicNames[topic], b.pack(ctx, v)
+func (b *asaskevichBus[P, M]) publish(ctxs *contexts, topic int, v P, n int) {
+	name, m := topicNames[topic], b.pack(v)
+	slot := b.slot(&m)
 	for range n {
+		ctxs.fill(slot)
 		b.bus.Publish(name, m)
 	}
 }
@@ -68,9 +70,11 @@ func (b *cskrBus[P, M]) subscribe(topic int, h eventbus.Handler[P]) subscription
 	return unsubscribeFunc(func() { b.bus.Unsub(ch) })
 }
 
-func (b *cskrBus[P, M]) publish(ctx context.Context, topic int, v P, n int) {
-	topics, m := []int{topic}, b.pack(ctx, v)
+func (b *cskrBus[P, M]) publish(ctxs *contexts, topic int, v P, n int) {
+	topics, m := []int{topic}, b.pack(v)
+	slot := b.slot(&m)
 	for range n {
+		ctxs.fill(slot)
 		b.bus.Pub(m, topics...)
 	}
 }
@@ -125,10 +129,10 @@ func (b *watermillBus[P]) subscribe(topic int, h eventbus.Handler[P]) subscripti
 	})
 }
 
-func (b *watermillBus[P]) publish(ctx context.Context, topic int, v P, n int) {
+func (b *watermillBus[P]) publish(ctxs *contexts, topic int, v P, n int) {
 	name, body := topicNames[topic], b.bodies[v]
 	for range n {
-		check(b.bus.Publish(name, message.NewMessageWithContext(ctx, "", body)))
+		check(b.bus.Publish(name, message.NewMessageWithContext(ctxs.next(), "", body)))
 	}
 }
 
@@ -158,9 +162,11 @@ func (b *gethBus[P, M]) subscribe(topic int, h eventbus.Handler[P]) subscription
 	})
 }
 
-func (b *gethBus[P, M]) publish(ctx context.Context, topic int, v P, n int) {
-	feed, m := &b.feeds[topic], b.pack(ctx, v)
+func (b *gethBus[P, M]) publish(ctxs *contexts, topic int, v P, n int) {
+	feed, m := &b.feeds[topic], b.pack(v)
+	slot := b.slot(&m)
 	for range n {
+		ctxs.fill(slot)
 		feed.Send(m)
 	}
 }
@@ -203,9 +209,11 @@ func (b *libp2pBus[P, M]) subscribe(topic int, h eventbus.Handler[P]) subscripti
 	return unsubscribeFunc(func() { check(sub.Close()) })
 }
 
-func (b *libp2pBus[P, M]) publish(ctx context.Context, topic int, v P, n int) {
-	emitter, m := b.emitters[topic], b.pack(ctx, v)
+func (b *libp2pBus[P, M]) publish(ctxs *contexts, topic int, v P, n int) {
+	emitter, m := b.emitters[topic], b.pack(v)
+	slot := b.slot(&m)
 	for range n {
+		ctxs.fill(slot)
 		if topic == 0 {
 			check(emitter.Emit(onFirstTopic[M]{m}))
 		} else {

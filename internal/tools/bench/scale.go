@@ -4,69 +4,9 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"runtime"
-	"slices"
 
 	"github.com/eventbus/eventbus"
 )
-
-// A study measures the bus against itself, at sizes or with features that the peers lack.
-type study struct {
-	name string
-	run  func(*config) ([]finding, error)
-}
-
-type finding struct {
-	figure string
-	verdict
-}
-
-func chosenStudies(cfg *config) []study {
-	return slices.DeleteFunc([]study{
-		{"Unrelated topics", unrelatedTopics},
-		{"Index, 100 thresholds a symbol", func(cfg *config) ([]finding, error) { return indexed(cfg, 100) }},
-		{"Index, one symbol", func(cfg *config) ([]finding, error) { return indexed(cfg, slices.Max(cfg.indexSizes)) }},
-		{"Latency, spread out", func(cfg *config) ([]finding, error) { return latency(cfg, false) }},
-		{"Latency, all at once", func(cfg *config) ([]finding, error) { return latency(cfg, true) }},
-	}, func(s study) bool { return !cfg.cases.MatchString(s.name) || !cfg.contenders.MatchString(ours) })
-}
-
-// A variant is an operation at one size.
-type variant struct {
-	figure string
-	op     operation
-}
-
-// compare times the variants in turns, and gives each as a multiple of the
-// first. The last may cost at most the given multiple, unless that is 0.
-// All share one heap, which is too large to collect before every sample.
-func compare(cfg *config, most float64, variants ...variant) ([]finding, error) {
-	runtime.GC()
-	watches := slices.Repeat([]stopwatch{{sample: cfg.sample}}, len(variants))
-	times := make([]samples, len(variants))
-	for range cfg.rounds {
-		for i, v := range variants {
-			each, err := watches[i].time(v.op)
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", v.figure, err)
-			}
-			times[i] = append(times[i], each)
-		}
-	}
-	findings := make([]finding, len(variants))
-	for i, v := range variants {
-		f := finding{v.figure, verdict{measured: formatTime(times[i].median())}}
-		ratio := times[i].median() / times[0].median()
-		if i > 0 {
-			f.measured += fmt.Sprintf(", %.2f×", ratio)
-		}
-		if i == len(variants)-1 && most > 0 {
-			f.goal, f.met = fmt.Sprintf("at most %g×", most), ratio <= most
-		}
-		findings[i] = f
-	}
-	return findings, nil
-}
 
 // calls counts the calls of Sync handlers that one goroutine publishes to.
 type calls int
@@ -87,7 +27,6 @@ func countInto[T any](c *calls) eventbus.Handler[T] {
 // unrelatedTopics compares a topic alone on its bus with one among many others,
 // each with a subscriber, and patterns that match those others.
 func unrelatedTopics(cfg *config) ([]finding, error) {
-	const same = 1.1 // the ratio that two runs of the same code stay within
 	beside := func(figure string, topics, patterns int) variant {
 		b, c := newOurBus[small](), new(calls)
 		b.subscribe(0, countInto[small](c))
@@ -99,11 +38,11 @@ func unrelatedTopics(cfg *config) ([]finding, error) {
 			must(eventbus.Match[small](b.bus, fmt.Sprintf("orders.region%d.*", i)).Subscribe(countInto[eventbus.Event[small]](c)))
 		}
 		return variant{figure, func(n int) error {
-			return c.expect(n, func() { b.publish(context.Background(), 0, smallPayload.from(0), n) })
+			return c.expect(n, func() { b.publish(background(), 0, smallPayload.from(0), n) })
 		}}
 	}
 	topics, patterns := cfg.crowd, cfg.crowd/10
-	return compare(cfg, same,
+	return compare(cfg,
 		beside("Publish to a topic alone", 0, 0),
 		beside(fmt.Sprintf("Publish beside %s topics and %s patterns", formatCount(topics), formatCount(patterns)), topics, patterns))
 }
@@ -179,12 +118,6 @@ func (d *desk) audit() error {
 
 // indexed measures desks of every size.
 func indexed(cfg *config, perSymbol int) ([]finding, error) {
-	const (
-		mostBytes = 400e6
-		// From a thousand to a million, a logarithm doubles and a linear cost
-		// grows a thousandfold. The rest of this allowance is for cache misses.
-		logarithmic = 10
-	)
 	var desks []*desk
 	var before float64
 	for i, size := range cfg.indexSizes {
@@ -196,26 +129,25 @@ func indexed(cfg *config, perSymbol int) ([]finding, error) {
 	bytes, largest := liveBytes()-before, desks[len(desks)-1]
 	findings := []finding{{
 		fmt.Sprintf("Memory of %s subscriptions", formatCount(len(largest.subs))),
-		verdict{formatBytes(bytes), "at most " + formatBytes(mostBytes), bytes <= mostBytes},
+		formatBytes(bytes),
 	}}
 
 	type comparison struct {
 		figure string
 		op     func(*desk, int) error
 		desks  []*desk
-		most   float64
 	}
 	ends := []*desk{desks[0], largest}
-	comparisons := []comparison{{"The same trade, five matches", (*desk).sameTrade, ends, 2}}
+	comparisons := []comparison{{"The same trade, five matches", (*desk).sameTrade, ends}}
 	if len(largest.symbols) > 1 {
-		comparisons = append(comparisons, comparison{"Each symbol in turn, five matches", (*desk).everySymbol, ends, 0})
+		comparisons = append(comparisons, comparison{"Each symbol in turn, five matches", (*desk).everySymbol, ends})
 	}
-	for _, c := range append(comparisons, comparison{"Remove and add one at random", (*desk).replace, desks, logarithmic}) {
+	for _, c := range append(comparisons, comparison{"Remove and add one at random", (*desk).replace, desks}) {
 		var variants []variant
 		for _, d := range c.desks {
 			variants = append(variants, variant{c.figure + " among " + formatCount(len(d.subs)), func(n int) error { return c.op(d, n) }})
 		}
-		more, err := compare(cfg, c.most, variants...)
+		more, err := compare(cfg, variants...)
 		if err != nil {
 			return nil, err
 		}

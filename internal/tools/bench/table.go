@@ -22,36 +22,80 @@ func columns(cfg *config) []string {
 	return names
 }
 
+func writeHeadline(w io.Writer, results []result) {
+	fmt.Fprintf(w, "\n## Headline\n\nThe time for one event to reach all its subscribers. With request contexts, each event has a different one: "+
+		"a publisher goes round %s that were made beforehand, so making them is not timed. "+
+		"By hand is a bare loop for Sync, and otherwise channels, which carry no context.\n\n", formatCount(requestCount))
+	writeRow(w, "Case", ours, "By hand", "Best peer here")
+	fmt.Fprintln(w, "|---|--:|--:|---|")
+	for _, r := range results {
+		baseline, peer := r.rivals()
+		writeRow(w, r.name, r.cell(ours), r.cell(baseline), strings.TrimSpace(r.cell(peer)+" "+peer))
+	}
+}
+
 func writeResultsHeader(w io.Writer, cfg *config) {
 	names := columns(cfg)
-	fmt.Fprint(w, "\n## Against baselines and peers\n\n",
+	fmt.Fprint(w, "\n## Every contender\n\n",
 		"A time is for one event to reach all its subscribers, or for one subscribe and one unsubscribe. ",
-		"± is half the interquartile range, where that is "+formatNumber(100*noisy)+"% or more. An empty cell is a case that the contender cannot do.\n\n")
-	writeRow(w, slices.Concat([]string{"Case"}, names, []string{"Ratio", "Target", "Met"})...)
-	fmt.Fprintf(w, "|---|%s---|---|---|\n", strings.Repeat("--:|", len(names)))
+		"An empty cell is a case that the contender cannot do.\n\n")
+	writeRow(w, slices.Concat([]string{"Case"}, names, []string{"The bus's time"})...)
+	fmt.Fprintf(w, "|---|%s---|\n", strings.Repeat("--:|", len(names)))
 }
 
 func writeResults(w io.Writer, cfg *config, results []result) {
 	for _, r := range results {
-		cells, medians := []string{r.name}, r.medians()
+		cells := []string{r.name}
 		for _, name := range columns(cfg) {
-			cell := ""
-			if median, ran := medians[name]; ran {
-				cell = r.format(median)
-				if spread := r.samples[name].spread(); spread >= noisy {
-					cell += fmt.Sprintf(" ±%.0f%%", 100*spread)
-				}
-			}
-			cells = append(cells, cell)
+			cells = append(cells, r.cell(name))
 		}
-		var verdicts []verdict
-		for _, t := range r.targets {
-			if v, ok := t(medians); ok {
-				verdicts = append(verdicts, v)
-			}
-		}
-		writeRow(w, append(cells, verdictCells(verdicts...)...)...)
+		writeRow(w, append(cells, r.ratioCell())...)
 	}
+}
+
+func (r result) cell(contender string) string { return r.samples[contender].cell(r.format) }
+
+// cell gives the median, with the spread if that is wide. It is empty without samples.
+func (s samples) cell(format func(float64) string) string {
+	switch {
+	case len(s) == 0:
+		return ""
+	case s.spread() < noisy:
+		return format(s.median())
+	}
+	return fmt.Sprintf("%s ±%.0f%%", format(s.median()), 100*s.spread())
+}
+
+// ratioCell gives the bus's median as a multiple of each rival's.
+func (r result) ratioCell() string {
+	medians := r.medians()
+	our, ran := medians[ours]
+	if !ran || !r.ratios {
+		return ""
+	}
+	var ratios []string
+	baseline, peer := r.rivals()
+	for _, rival := range []string{baseline, peer} {
+		if rival != "" {
+			ratios = append(ratios, formatNumber(our/medians[rival])+"× "+rival)
+		}
+	}
+	return strings.Join(ratios, "; ")
+}
+
+// rivals names the baseline, and the peer that did best. Either is empty if none ran.
+func (r result) rivals() (baseline, peer string) {
+	medians := r.medians()
+	for name, median := range medians {
+		switch {
+		case name == ours:
+		case !isPeer(name):
+			baseline = name
+		case peer == "" || median < medians[peer]:
+			peer = name
+		}
+	}
+	return baseline, peer
 }
 
 func (r result) medians() map[string]float64 {
@@ -63,28 +107,15 @@ func (r result) medians() map[string]float64 {
 }
 
 func writeFindingsHeader(w io.Writer) {
-	fmt.Fprint(w, "\n## At scale\n\n")
-	writeRow(w, "Case", "Figure", "Measured", "Target", "Met")
-	fmt.Fprintln(w, "|---|---|---|---|---|")
+	fmt.Fprint(w, "\n## Options and scale\n\n")
+	writeRow(w, "Case", "Figure", "Measured")
+	fmt.Fprintln(w, "|---|---|---|")
 }
 
 func writeFindings(w io.Writer, study string, findings []finding) {
 	for _, f := range findings {
-		writeRow(w, append([]string{study, f.figure}, verdictCells(f.verdict)...)...)
+		writeRow(w, study, f.figure, f.measured)
 	}
-}
-
-// verdictCells returns three cells: what was measured, the goals, and whether each was met.
-func verdictCells(verdicts ...verdict) []string {
-	var measured, goals, met []string
-	for _, v := range verdicts {
-		measured = append(measured, v.measured)
-		if v.goal != "" {
-			goals = append(goals, v.goal)
-			met = append(met, map[bool]string{true: "yes", false: "**no**"}[v.met])
-		}
-	}
-	return []string{strings.Join(measured, "; "), strings.Join(goals, "; "), strings.Join(met, "; ")}
 }
 
 func writeRow(w io.Writer, cells ...string) {

@@ -48,16 +48,6 @@ var (
 	}
 )
 
-type requestKey struct{}
-
-// newContext returns context.Background(), or for a request a context with a value and a deadline.
-func newContext(request bool) (context.Context, context.CancelFunc) {
-	if !request {
-		return context.Background(), func() {}
-	}
-	return context.WithTimeout(context.WithValue(context.Background(), requestKey{}, "request"), time.Hour)
-}
-
 // A counter belongs to one subscriber, and has a lane for each publisher. It is
 // a slice because the nil check on a pointer to an array reads the first lane,
 // and so would share its cache line among publishers.
