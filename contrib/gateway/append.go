@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/eventbus/eventbus/internal/driver"
@@ -68,7 +67,7 @@ func (c *call) readBatch() ([]message, error) {
 	if len(items) > c.limits.Batch {
 		return nil, tooLarge.because("the batch has too many events: the limit is %d", c.limits.Batch)
 	}
-	items = slices.DeleteFunc(items, isNotice)
+	items = withoutNotices(items)
 	ms := make([]message, len(items))
 	for i, item := range items {
 		if ms[i], err = parse(item); err != nil {

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"regexp"
+	"slices"
 	"time"
 )
 
@@ -23,12 +24,12 @@ type envelope struct {
 	ValueBase64   *string           `json:"value_base64"`
 
 	// These tell where and how the event was read, and are not stored.
-	Partition  *int    `json:"partition"`
-	Offset     *uint64 `json:"offset"`
-	Attempt    int     `json:"attempt"`
-	Lost       uint64  `json:"lost"`
-	Unfiltered bool    `json:"unfiltered"`
-	Cause      string  `json:"cause"`
+	Partition  json.RawMessage `json:"partition"`
+	Offset     json.RawMessage `json:"offset"`
+	Attempt    json.RawMessage `json:"attempt"`
+	Lost       json.RawMessage `json:"lost"`
+	Unfiltered json.RawMessage `json:"unfiltered"`
+	Cause      json.RawMessage `json:"cause"`
 }
 
 const envelopeForm = `each event of a batch is {"value": ...}, with key, id, time and headers if wanted`
@@ -47,7 +48,7 @@ func parseEnvelope(item json.RawMessage) (message, error) {
 		return message{}, invalid.because("there is no value; %s", envelopeForm)
 	case !isNull(e.Value) && e.ValueBase64 != nil:
 		return message{}, invalid.because("there are both value and value_base64")
-	case e.Partition != nil && e.Offset == nil:
+	case !isNull(e.Partition) && isNull(e.Offset):
 		// Without an offset it was not read from a stream, so its sender expects it to count.
 		return message{}, invalid.because("an event cannot choose its partition: its key does")
 	}
@@ -123,14 +124,26 @@ func (n *byteCount) UnmarshalJSON(data []byte) error {
 // isNull reports whether a member of an object is absent or null.
 func isNull(member json.RawMessage) bool { return member == nil || string(member) == "null" }
 
-// noticeForm matches the data of an event stream's named events: a cursor, a gap or its end.
-var noticeForm = regexp.MustCompile(`^\{(` +
-	`"cursor":"[^"]*"|` +
-	`"partition":\d+,"offset":\d+,"lost":\d+|` +
-	`"reason":"[^"]*","detail":"([^"\\]|\\.)*"` +
-	`)\}$`)
+var (
+	// exportForm matches the start of an event, a gap or a cursor as the gateway sends them.
+	exportForm = regexp.MustCompile(`^\{("partition":\d+,"offset":\d|"cursor":"\w+@\d+:\d)`)
+	// noticeForm matches the data of an event stream's named events: a cursor, a gap or its end.
+	noticeForm = regexp.MustCompile(`^\{(` +
+		`"cursor":"[^"]*"|` +
+		`"partition":\d+,"offset":\d+,"lost":\d+|` +
+		`"reason":"[^"]*","detail":"([^"\\]|\\.)*"` +
+		`)\}$`)
+)
 
-func isNotice(item json.RawMessage) bool { return noticeForm.Match(item) }
+// withoutNotices leaves the events among the data lines of an event stream. In
+// any other batch, what looks like a notice is a value that lacks its envelope,
+// and stays to be refused.
+func withoutNotices(items []json.RawMessage) []json.RawMessage {
+	if !slices.ContainsFunc(items, func(item json.RawMessage) bool { return exportForm.Match(item) }) {
+		return items
+	}
+	return slices.DeleteFunc(items, func(item json.RawMessage) bool { return noticeForm.Match(item) })
+}
 
 var eventStreamStart = regexp.MustCompile(`^retry: \d+\r?\n`)
 

@@ -83,6 +83,7 @@ func TestAnExportImports(t *testing.T) {
 			"as-it-came":       saved,
 			"saved-on-windows": inUTF16(strings.ReplaceAll(saved, "\n", "\r\n")),
 			"data-lines":       strings.Join(data, "\n") + "\n" + `{"partition":0,"offset":5,"lost":2}`,
+			"through-floats":   strings.ReplaceAll(string(polled), `"partition":0`, `"partition":0.0`),
 			"polled":           string(polled),
 		} {
 			s.ok("PUT /v1/streams/"+name, "")
@@ -117,6 +118,8 @@ func TestAnAmbiguousEnvelopeIsRefused(t *testing.T) {
 		for envelope, cause := range map[string]string{
 			`{"value":1,"partition":0}`:                                "its key",
 			`{"value":1,"value_base64":"MQ=="}`:                        "both",
+			`{"reason":"r","detail":"d"}`:                              "unknown field",
+			`{"cursor":"next-page"}`:                                   "unknown field",
 			`{"value_base64":"!"}`:                                     "value_base64",
 			`{"value":1,"key_base64":"!"}`:                             "key_base64",
 			`{"partition":0,"offset":0,"time":"2026-01-02T03:04:05Z"}`: "no value",
