@@ -32,7 +32,6 @@ func main() {
 		fmt.Println("eventbusd", version())
 	default:
 		slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, nil)))
-		tuneCollector()
 		if err := run(c); err != nil {
 			fmt.Fprintln(os.Stderr, "eventbusd:", err)
 			os.Exit(1)

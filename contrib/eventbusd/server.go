@@ -129,6 +129,7 @@ func serve(server *http.Server, listener net.Listener, gw *gateway.Gateway) erro
 		}
 		return nil
 	})
+	accepting.Go(func() error { tuneCollector(ctx); return nil })
 	slog.Info("serving", "url", fmt.Sprintf("%s://%s", scheme, listener.Addr()))
 
 	<-ctx.Done()

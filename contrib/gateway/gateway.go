@@ -62,7 +62,7 @@ func New(authorize Authorizer, opts ...Option) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	if g.hub, err = newHub(maps.Keys(g.topics), g.limits.Backlog); err != nil {
+	if g.hub, err = newHub(maps.Keys(g.topics), &g.limits); err != nil {
 		return nil, err
 	}
 	g.streams.limit = g.limits.Streams

@@ -20,6 +20,7 @@ type hub struct {
 	topics  map[string]*outlet // named as the exposed ones are, for an inspector's sake
 	streams *outlet            // one for all, since a bus never forgets a topic
 	backlog int
+	budget  backlogBudget
 	running sync.WaitGroup
 
 	mu    sync.Mutex
@@ -37,6 +38,9 @@ type feedKey struct {
 	epoch string // empty for a topic
 }
 
+// stored reports whether a client can get from the store what it misses of the feed.
+func (k feedKey) stored() bool { return k.epoch != "" }
+
 type feed struct {
 	*outlet
 	hub   *hub
@@ -50,8 +54,9 @@ type feed struct {
 	heads []atomic.Uint64
 }
 
-func newHub(topics iter.Seq[string], backlog int) (_ *hub, err error) {
-	h := &hub{bus: eventbus.New(), topics: map[string]*outlet{}, backlog: backlog, feeds: map[feedKey]*feed{}}
+func newHub(topics iter.Seq[string], limits *Limits) (_ *hub, err error) {
+	h := &hub{bus: eventbus.New(), topics: map[string]*outlet{}, backlog: limits.Backlog, feeds: map[feedKey]*feed{}}
+	h.budget = backlogBudget{limit: limits.Backlogs, feeds: map[*feed]*feedBacklog{}}
 	for name := range topics {
 		if h.topics[name], err = h.newOutlet(name); err != nil {
 			return nil, err
@@ -70,7 +75,7 @@ func (h *hub) newOutlet(name string) (*outlet, error) {
 }
 
 func (h *hub) outletFor(key feedKey) *outlet {
-	if key.epoch == "" {
+	if !key.stored() {
 		return h.topics[key.name]
 	}
 	return h.streams
@@ -138,6 +143,7 @@ type listener struct {
 	to     audience
 	sub    *eventbus.Subscription
 	queued atomic.Int64 // the weight of the events in the queue
+	behind atomic.Bool  // it counts against the hub's budget
 	ctx    context.Context
 	end    context.CancelCauseFunc
 	unlink func() bool
@@ -157,6 +163,14 @@ func (f *feed) listen(c *call, to audience) (_ *listener, err error) {
 		return nil, err
 	}
 	l.unlink = context.AfterFunc(f.ctx, func() { l.end(context.Cause(f.ctx)) })
+	if f.key.stored() {
+		// A stalled write would keep the queue for long, and the store has its events.
+		context.AfterFunc(l.ctx, func() {
+			if l.fellBehind() {
+				l.leave()
+			}
+		})
+	}
 	return l, nil
 }
 
@@ -165,7 +179,9 @@ func (h *hub) capacity() int { return h.backlog/eventOverhead + 2 }
 
 func (l *listener) admit(e *event) bool {
 	weight := int64(e.weight())
-	if before := l.queued.Add(weight) - weight; before > int64(l.feed.hub.backlog) {
+	before := l.queued.Add(weight) - weight
+	h, counted := l.feed.hub, l.feed.key.stored() && before > freeBacklog
+	if before > int64(h.backlog) || counted && !h.budget.allows(l, int(before+weight)) {
 		l.queued.Store(1 << 62) // no later event may get in behind the hole
 		l.end(errBehind)
 		return false
@@ -174,7 +190,9 @@ func (l *listener) admit(e *event) bool {
 }
 
 func (l *listener) handle(_ context.Context, e *event) error {
-	l.queued.Add(-int64(e.weight()))
+	if l.queued.Add(-int64(e.weight())) == 0 && l.behind.Load() {
+		l.feed.hub.budget.forget(l)
+	}
 	l.to.deliver(e)
 	return nil
 }
@@ -198,11 +216,15 @@ func (l *listener) relay() error {
 				err = context.Cause(l.ctx)
 			}
 		}
-		if err != nil {
+		if err != nil && l.fellBehind() {
+			return errBehind // and not that its queue is gone
+		} else if err != nil {
 			return err
 		}
 	}
 }
+
+func (l *listener) fellBehind() bool { return errors.Is(context.Cause(l.ctx), errBehind) }
 
 func (l *listener) drain(budget int) error {
 	report, err := l.feed.hub.bus.Drain(context.Background(), l.sub.ID(), budget)
@@ -212,5 +234,11 @@ func (l *listener) drain(budget int) error {
 func (l *listener) close() {
 	l.unlink()
 	l.end(nil)
+	l.leave()
+}
+
+// leave throws the queue away. The listener must have ended.
+func (l *listener) leave() {
 	l.sub.Unsubscribe()
+	l.feed.hub.budget.forget(l)
 }

@@ -98,6 +98,10 @@ type Limits struct {
 	// the store until it has caught up.
 	Backlog int
 
+	// Backlogs is the same for the followers of all streams together, who share
+	// each event: 32 MiB, or eight times Backlog if that is more.
+	Backlogs int
+
 	// WriteTimeout is how long a write may wait for the client before it is
 	// disconnected: 10 s.
 	WriteTimeout time.Duration
@@ -132,6 +136,7 @@ const (
 
 // deriveBudgets sets the limits whose defaults follow from others.
 func (l *Limits) deriveBudgets() error {
+	l.Backlogs = cmp.Or(l.Backlogs, max(32<<20, times(8, l.Backlog)))
 	if l.Bodies == 0 {
 		l.Bodies = max(32<<20, times(8, l.Body))
 	} else if l.Bodies < times(2, l.Body) {
@@ -163,6 +168,7 @@ func WithLimits(l Limits) Option {
 			setLimit(&to.Bodies, l.Bodies, "Bodies"),
 			setLimit(&to.Replays, l.Replays, "Replays"),
 			setLimit(&to.Backlog, l.Backlog, "Backlog"),
+			setLimit(&to.Backlogs, l.Backlogs, "Backlogs"),
 			setLimit(&to.WriteTimeout, l.WriteTimeout, "WriteTimeout"),
 			setLimit(&to.RequestTimeout, l.RequestTimeout, "RequestTimeout"),
 		)
