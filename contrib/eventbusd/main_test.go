@@ -39,13 +39,17 @@ var binary = sync.OnceValues(func() (path string, err error) {
 	}
 	info, _ := debug.ReadBuildInfo()
 	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	path = filepath.Join(buildDir, "eventbusd.exe")
-	build := exec.Command("go", "build", fmt.Sprint("-race=", race), "-buildvcs=false", "-ldflags=-w", "-o", path, ".")
-	if out, err := build.CombinedOutput(); err != nil {
+	return build(buildDir, fmt.Sprint("-race=", race))
+})
+
+func build(dir string, flags ...string) (path string, err error) {
+	path = filepath.Join(dir, "eventbusd.exe")
+	args := slices.Concat([]string{"build"}, flags, []string{"-buildvcs=false", "-ldflags=-w", "-o", path, "."})
+	if out, err := exec.Command("go", args...).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("%w: %s", err, out)
 	}
 	return path, nil
-})
+}
 
 func runNode(args []string) error {
 	opts, err := server.ProcessConfigFile(args[0])

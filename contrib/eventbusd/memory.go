@@ -8,12 +8,13 @@ import (
 	"time"
 )
 
-// Go lets a heap double between collections. A large heap here is mostly held
-// for long, as the embedded store's cache of each busy partition and the
-// buffers of open connections, so doubling it wastes memory.
+// Go lets a heap double between collections, to spread their cost. But most of
+// a large heap here is bytes that cost a collection nothing: the embedded
+// store's cache of each busy partition, and the buffers of open connections.
+// So the heap may grow only by as much as a collection has to scan.
 const (
-	heapGrowth   = 64 << 20 // allowed between collections
-	minGCPercent = 20       // so that collecting costs in proportion to allocating, however large the heap
+	minGrowth    = 64 << 20
+	minGCPercent = 20
 	maxGCPercent = 100
 )
 
@@ -25,7 +26,7 @@ func tuneCollector(ctx context.Context) {
 	}
 	tick := time.NewTicker(100 * time.Millisecond)
 	defer tick.Stop()
-	samples := []runtimemetrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}}
+	samples := []runtimemetrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/heap:bytes"}, {Name: "/gc/scan/stack:bytes"}}
 	for current := maxGCPercent; ; {
 		select {
 		case <-ctx.Done():
@@ -33,8 +34,9 @@ func tuneCollector(ctx context.Context) {
 		case <-tick.C:
 		}
 		runtimemetrics.Read(samples)
-		live := max(samples[0].Value.Uint64()+samples[1].Value.Uint64(), heapGrowth)
-		if percent := max(int(maxGCPercent*heapGrowth/live), minGCPercent); percent != current {
+		live, scanned, stacks := samples[0].Value.Uint64(), samples[1].Value.Uint64(), samples[2].Value.Uint64()
+		growth := max(scanned+stacks, minGrowth)
+		if percent := int(max(min(100*growth/max(live+stacks, 1), maxGCPercent), minGCPercent)); percent != current {
 			current = percent
 			debug.SetGCPercent(percent)
 		}

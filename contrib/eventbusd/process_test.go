@@ -113,7 +113,11 @@ func (p *process) stop() (rest string) {
 // the settings that whoever runs the tests may have in the environment.
 func command(t testing.TB, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd := exec.Command(must(binary())(t), append([]string{"-listen", "127.0.0.1:0"}, args...)...)
+	return commandOf(t, must(binary())(t), args...)
+}
+
+func commandOf(t testing.TB, path string, args ...string) *exec.Cmd {
+	cmd := exec.Command(path, append([]string{"-listen", "127.0.0.1:0"}, args...)...)
 	cmd.Dir = t.TempDir()
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "EVENTBUSD_") })
 	cmd.Env = append(cmd.Env, "GORACE=halt_on_error=1 atexit_sleep_ms=0")

@@ -85,6 +85,7 @@ func newServer(c *config) (*http.Server, error) {
 		MaxHeaderBytes:    maxHeader,
 		ErrorLog:          slog.NewLogLogger(slog.Default().Handler(), slog.LevelWarn),
 	}
+	closeUnusedAtShutdown(server)
 	if c.tlsCert != "" {
 		certificate, err := tls.LoadX509KeyPair(c.tlsCert, c.tlsKey)
 		if err != nil {

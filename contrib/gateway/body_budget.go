@@ -19,7 +19,7 @@ const (
 	firstChunk, maxChunk = 2 << 10, 64 << 10
 
 	// lastRead is how long a body has to arrive once the gateway is closed.
-	lastRead = 3 * time.Second
+	lastRead = 2 * time.Second
 )
 
 // A bodyBudget bounds the bytes of request bodies that a gateway holds, from

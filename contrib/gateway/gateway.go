@@ -118,7 +118,7 @@ func (g *Gateway) Bus() *eventbus.Bus { return g.hub.bus }
 // Close ends event streams and long polls, makes members leave their groups,
 // and refuses new requests. It takes a few seconds at most, whatever the
 // clients do. Other requests that are running carry on, for
-// [http.Server.Shutdown] to wait for, but a body has only three more seconds to
+// [http.Server.Shutdown] to wait for, but a body has only two more seconds to
 // arrive. The topics and the engine stay open.
 //
 // Close may be repeated. An error means that a member could not leave, so that
