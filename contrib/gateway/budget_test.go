@@ -189,8 +189,8 @@ func TestAnErrorIsShortWhateverItQuotes(t *testing.T) {
 	})
 }
 
-// stock appends events of a size to the stream s, as a Go program would.
-func (s *site) stock(events, size int) {
+// appendText appends events of a size to the stream s, as a Go program would.
+func (s *site) appendText(events, size int) {
 	st, err := stream.Open(s.t.Context(), s.engine, "s", stream.Config[string]{})
 	require.NoError(s.t, err)
 	for range events {
@@ -202,7 +202,7 @@ func (s *site) stock(events, size int) {
 func TestAReplayOpensEachPartitionOnce(t *testing.T) {
 	overLink(t, func(t *testing.T, s *site, link *faulty.Link) {
 		s.ok("PUT "+streamS, `{"partitions":2}`)
-		s.stock(40, 60_000)
+		s.appendText(40, 60_000)
 		src := s.listen(eventsS + "?follow=false")
 		synctest.Wait()
 		var opened atomic.Int64
@@ -220,7 +220,7 @@ func TestAReplayOpensEachPartitionOnce(t *testing.T) {
 
 func TestMoreReplaysThanStayOpenAllArriveWhole(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
-		s.stock(3, 140_000)
+		s.appendText(3, 140_000)
 		var sources []*source
 		for range 36 {
 			sources = append(sources, s.listen(eventsS+"?follow=false"))
@@ -238,7 +238,7 @@ func TestMoreReplaysThanStayOpenAllArriveWhole(t *testing.T) {
 
 func TestAStalledReplayGivesWayOnlyWhenOthersWait(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
-		s.stock(1, 200_000)
+		s.appendText(1, 200_000)
 		slow := s.listen(eventsS + "?follow=false")
 		time.Sleep(5 * time.Second)
 		slow.take(1)
@@ -259,9 +259,9 @@ func TestFollowersBeyondTheBudgetForBacklogsLetGoOfTheirQueuesAndMissNothing(t *
 		queued := func() int { synctest.Wait(); return s.ownTopic("gateway.streams").Subscriptions }
 		for range 2 { // the budget is given back
 			one, other := s.listen(eventsS), s.listen(eventsS)
-			s.stock(15, 10_000)
+			s.appendText(15, 10_000)
 			assert.Equal(t, 2, queued(), "they share the events")
-			s.stock(15, 10_000)
+			s.appendText(15, 10_000)
 			assert.Zero(t, queued())
 			for _, src := range []*source{one, other} {
 				events := src.take(30)
