@@ -45,6 +45,7 @@ type consumer struct {
 	idle      bool   // the last word from the server was a heartbeat
 	nextSize  int    // a guess at the least bytes that the next message needs
 	heard     time.Time
+	patience  time.Duration // how long it may be silent
 }
 
 // A pull is a request for messages that the server has yet to finish.
@@ -75,6 +76,7 @@ func newConsumer(ctx context.Context, log *remote, from uint64) (*consumer, erro
 		name:        created.Name,
 		maxMessages: min(pullMessages, cmp.Or(created.Config.MaxRequestBatch, pullMessages)),
 		behind:      created.NumPending > 0,
+		patience:    silence,
 	}
 	c.arrived = make(chan *nats.Msg, c.maxMessages+2*int(idleExpiry/heartbeat))
 	if c.inbox, err = log.conn.ChanSubscribe(log.conn.NewInbox(), c.arrived); err != nil {
@@ -148,7 +150,9 @@ func (c *consumer) receive(ctx context.Context, accept func(driver.Entry)) (heal
 		}
 		m = c.await(ctx, patience)
 	}
-	c.heard = time.Now()
+	if c.heard = time.Now(); !c.behind {
+		c.patience = silence // Only events are slow to arrive.
+	}
 	return c.pullAhead()
 }
 
@@ -180,7 +184,7 @@ func (c *consumer) finishPull() {
 
 // awaitFirst returns the next message, or nil if the consumer has fallen silent.
 func (c *consumer) awaitFirst(ctx context.Context) *nats.Msg {
-	if m := c.await(ctx, silence-time.Since(c.heard)); m != nil || ctx.Err() != nil || !c.log.conn.IsConnected() {
+	if m := c.await(ctx, c.patience-time.Since(c.heard)); m != nil || ctx.Err() != nil || !c.log.conn.IsConnected() {
 		return m
 	}
 	// On a slow link it may be queued behind other readers' messages. So is the answer to a ping.
@@ -235,7 +239,7 @@ func (c *consumer) takeStatus(h nats.Header) (healthy bool) {
 	case status == "409" && description == "Batch Completed": // follows a pull that was met in full
 		return true
 	case status == "409" && strings.Contains(description, "MaxBytes"):
-		c.behind, c.nextSize = true, max(c.nextSize, c.pull.share.bytes-c.pull.received+1)
+		c.behind, c.idle, c.nextSize = true, false, max(c.nextSize, c.pull.share.bytes-c.pull.received+1)
 		if c.pull.received == 0 && c.pull.share.pool == &c.log.budget.backlog {
 			c.nextSize = math.MaxInt // rather than try one share after another
 		}

@@ -14,6 +14,7 @@ type reader struct {
 	next, until uint64
 	consumer    *consumer // nil until it is needed
 	entries     []driver.Entry
+	stalls      int // consumers in a row that were lost while they owed entries
 }
 
 func (r *reader) Next(ctx context.Context) ([]driver.Entry, error) {
@@ -29,12 +30,16 @@ func (r *reader) Next(ctx context.Context) ([]driver.Entry, error) {
 			return nil, err
 		}
 		if healthy := r.consumer.receive(ctx, r.accept); !healthy {
+			if r.consumer.behind {
+				r.stalls++
+			}
 			r.Close()
 			if failures++; failures > 1 && len(r.entries) == 0 {
 				sleep(ctx, maxPause)
 			}
 		}
 	}
+	r.stalls = 0
 	return r.entries, nil
 }
 
@@ -57,10 +62,20 @@ func (r *reader) prepare(ctx context.Context) error {
 	}
 	return r.log.do(ctx, func(ctx context.Context) (err error) {
 		if err = r.skipWhatIsGone(ctx); err == nil && r.consumer == nil {
-			r.consumer, err = newConsumer(ctx, r.log, r.next)
+			err = r.startConsumer(ctx)
 		}
 		return err
 	})
+}
+
+// startConsumer gives each consumer more time than the last that stalled. Beyond a
+// slow link to a leaf node, a large event may take longer than a silence to arrive.
+func (r *reader) startConsumer(ctx context.Context) (err error) {
+	const maxDoublings = 3
+	if r.consumer, err = newConsumer(ctx, r.log, r.next); err == nil && r.consumer.behind {
+		r.consumer.patience <<= min(r.stalls, maxDoublings)
+	}
+	return err
 }
 
 // skipWhatIsGone moves past what the leader no longer holds. Only the leader can
