@@ -39,7 +39,11 @@ func failAll(t *testing.T, s *stream.Stream[int], g *stream.Group[int], n int) {
 	stop()
 }
 
-func TestDeadLettersCostBytesInProportionToTheirNumber(t *testing.T) {
+func TestSoakDeadLettersCostBytesInProportionToTheirNumber(t *testing.T) {
+	few := 300
+	if soakTime(t) > 0 {
+		few = 1000
+	}
 	for _, c := range []struct {
 		partitions, attempts int
 		discard              bool
@@ -71,8 +75,8 @@ func TestDeadLettersCostBytesInProportionToTheirNumber(t *testing.T) {
 			})
 			return making, removing
 		}
-		making, removing := cost(1000)
-		making10, removing10 := cost(10_000)
+		making, removing := cost(few)
+		making10, removing10 := cost(10 * few)
 		t.Logf("%+v: making %.0f and %.0f bytes, removing %.0f and %.0f", c, making, making10, removing, removing10)
 		assert.LessOrEqual(t, making10, 15*making, "%+v", c)
 		assert.LessOrEqual(t, removing10, 15*removing, "%+v", c)

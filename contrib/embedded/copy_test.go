@@ -81,12 +81,12 @@ func copyUnderLoad(t *testing.T, copies int) {
 
 	var committed uint64
 	for n := range copies {
-		ctx := patient(t)
 		var before stream.Stats
 		eventually(t, "the group has moved on", func() bool {
-			before = must(source.Stats(ctx, "s"))(t)
+			before = must(source.Stats(patient(t), "s"))(t)
 			return before.Groups[0].Positions[0].Offset > committed
 		})
+		ctx := patient(t)
 		committed = before.Groups[0].Positions[0].Offset
 		require.NoError(t, natsengine.Copy(ctx, from, to))
 
@@ -148,6 +148,7 @@ func TestACopyHasTheChangesMadeWhileItsTargetWasSlow(t *testing.T) {
 	m := must(kept.Join(ctx))(t)
 	for range letters {
 		appendNoise(t, s, 1)
+		ctx = patient(t)
 		require.NoError(t, m.Fail(ctx, must(m.Poll(ctx, 1))(t)[0].Position, stream.Permanent(assert.AnError)))
 	}
 	require.NoError(t, m.Leave(ctx))
@@ -242,15 +243,15 @@ func appendNoise(t *testing.T, s *stream.Stream[[]byte], n int) (events [][]byte
 
 func TestTheDocumentedPermissionsAllowABackupAndARestore(t *testing.T) {
 	t.Parallel()
-	ctx, live, spare := patient(t), dialRestricted(t), dialRestricted(t)
+	live, spare := dialRestricted(t), dialRestricted(t)
 	e, raw := newEngine(t, live), stream.Config[[]byte]{Codec: rawCodec{}}
 	s := openStream(t, e, "s", raw)
-	events := appendNoise(t, s, 32)
+	events := appendNoise(t, s, 18) // more than the server sends unacknowledged
 	take(t, openGroup(t, s, "g"), 1)
 
-	require.NoError(t, natsengine.Copy(ctx, live, spare))
-	require.NoError(t, e.Delete(ctx, "s"))
-	require.NoError(t, natsengine.Copy(ctx, spare, live))
+	require.NoError(t, natsengine.Copy(patient(t), live, spare))
+	require.NoError(t, e.Delete(patient(t), "s"))
+	require.NoError(t, natsengine.Copy(patient(t), spare, live))
 	restored := openStream(t, e, "s", raw)
 	assert.True(t, assert.ObjectsAreEqual(events, values(readAll(t, restored))))
 	assert.EqualValues(t, 1, take(t, openGroup(t, restored, "g"), 1)[0].Offset)
@@ -259,11 +260,11 @@ func TestTheDocumentedPermissionsAllowABackupAndARestore(t *testing.T) {
 
 func TestCopyNamesAMissingPermission(t *testing.T) {
 	t.Parallel()
-	ctx, allowed, denied := patient(t), dialRestricted(t), dialRestricted(t, "$JS.SNAPSHOT.>")
+	allowed, denied := dialRestricted(t), dialRestricted(t, "$JS.SNAPSHOT.>")
 	raw := stream.Config[[]byte]{Codec: rawCodec{}}
 	appendNoise(t, openStream(t, newEngine(t, allowed), "in", raw), 1)
-	assert.ErrorContains(t, natsengine.Copy(ctx, allowed, denied), "permission to publish to $JS.SNAPSHOT.>")
+	assert.ErrorContains(t, natsengine.Copy(patient(t), allowed, denied), "permission to publish to $JS.SNAPSHOT.>")
 
 	appendNoise(t, openStream(t, newEngine(t, denied), "out", raw), 18) // more than the server sends unacknowledged
-	assert.ErrorContains(t, natsengine.Copy(ctx, denied, allowed), "permission to publish to $JS.SNAPSHOT.>")
+	assert.ErrorContains(t, natsengine.Copy(patient(t), denied, allowed), "permission to publish to $JS.SNAPSHOT.>")
 }

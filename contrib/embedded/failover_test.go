@@ -130,7 +130,9 @@ func testSilentNode(t *testing.T) {
 	const partitions = 8
 	bulk := backlog{partitions: partitions}.open(t, newEngine(t, f.connect(doomed)), "bulk")
 	f.cluster.Nodes[doomed].Freeze()
-	fault, ctx := time.Now(), patient(t)
+	fault := time.Now()
+	ctx, cancel := context.WithTimeout(t.Context(), nats.DefaultFlusherTimeout) // which a blocked write would wait out
+	defer cancel()
 	var appending sync.WaitGroup
 	defer appending.Wait()
 	for range partitions {

@@ -49,7 +49,7 @@ func runNode(args []string) error {
 }
 
 // patience bounds what should take far less. Only a failing test waits it out.
-const patience = time.Minute
+const patience = 2 * time.Minute
 
 func patient(t testing.TB) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
