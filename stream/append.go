@@ -31,7 +31,7 @@ func (s *Stream[T]) Append(ctx context.Context, v T) (r Receipt, err error) {
 
 	var key, id string
 	if err = checkContext(ctx); err == nil {
-		r.Partition, err = s.prepare(v, &key, &id)
+		r.Partition, err = s.prepare(ctx, v, &key, &id)
 	}
 	if err == nil && !s.encodes {
 		if kept := appendInPlace(s.partitions[r.Partition].Log, key, id, v); kept.OK {
@@ -72,7 +72,7 @@ func (s *Stream[T]) AppendMessages(ctx context.Context, ms ...Message[T]) (recei
 	}
 	b := batch{make([]driver.Entry, len(ms)), make([]Receipt, len(ms))}
 	for i := range ms {
-		if b.receipts[i].Partition, err = s.prepareMessage(&b.entries[i], &ms[i]); err != nil {
+		if b.receipts[i].Partition, err = s.prepareMessage(ctx, &b.entries[i], &ms[i]); err != nil {
 			if len(ms) > 1 {
 				err = fmt.Errorf("message %d: %w", i, err)
 			}
@@ -86,7 +86,7 @@ func (s *Stream[T]) AppendMessages(ctx context.Context, ms ...Message[T]) (recei
 }
 
 // prepare validates v, derives a key and an ID that are missing, and returns the partition.
-func (s *Stream[T]) prepare(v T, key, id *string) (_ int, err error) {
+func (s *Stream[T]) prepare(ctx context.Context, v T, key, id *string) (_ int, err error) {
 	defer refusePanic(&err)
 	if s.mayBeNil && isNil(v) {
 		return 0, invalid("nil payload")
@@ -106,7 +106,7 @@ func (s *Stream[T]) prepare(v T, key, id *string) (_ int, err error) {
 	if max(len(*key), len(*id)) > driver.MaxKey {
 		return 0, firstError(checkSize("the key", len(*key), driver.MaxKey), checkSize("the ID", len(*id), driver.MaxKey))
 	}
-	return s.route(*key, *id)
+	return s.route(ctx, *key, *id)
 }
 
 func isNil(v any) bool {
@@ -115,12 +115,12 @@ func isNil(v any) bool {
 }
 
 // prepareMessage makes e the entry for m, and returns its partition.
-func (s *Stream[T]) prepareMessage(e *driver.Entry, m *Message[T]) (int, error) {
+func (s *Stream[T]) prepareMessage(ctx context.Context, e *driver.Entry, m *Message[T]) (int, error) {
 	if year := m.Time.UTC().Year(); year < 0 || year > 9999 {
 		return 0, invalid("the time is not within the years 0 to 9999")
 	}
 	e.Key, e.ID, e.Time, e.Headers = m.Key, m.ID, m.Time.Round(0), cloneMap(m.Headers)
-	p, err := s.prepare(m.Value, &e.Key, &e.ID)
+	p, err := s.prepare(ctx, m.Value, &e.Key, &e.ID)
 	if err != nil {
 		return 0, err
 	}

@@ -43,6 +43,7 @@ func (l *partitionClaim) begin(a *attempt) (failure, err error) {
 
 // pause waits on the monotonic clock. RetryAt serves only a later holder.
 func (l *partitionClaim) pause(a *attempt, until time.Time) error {
+	defer l.rest()()
 	if err := sleep(l.ctx, time.Until(until)); err != nil {
 		return err
 	}
@@ -134,6 +135,7 @@ func (l *partitionClaim) deadLetter(a *attempt, cause error) (stored bool, err e
 			}
 			l.block(+1)
 			defer l.block(-1)
+			defer l.rest()()
 			if err := l.announceBlock(a, cause, err); err != nil {
 				return false, err
 			}

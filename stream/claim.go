@@ -27,6 +27,7 @@ type partitionClaim struct {
 
 	timer    *time.Timer               // makes the commits that nobody waits for
 	busy     atomic.Bool               // a batch is being worked through
+	resting  atomic.Int32              // goroutines whose event waits for a retry or for room
 	putOffAt atomic.Pointer[time.Time] // when a commit was first put off, if one is
 
 	// next, when it is further on, stands in for at.Next. It spares a handler the mutex.

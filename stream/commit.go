@@ -114,10 +114,22 @@ func (l *partitionClaim) endBatch() error {
 // onTimer commits for a claim that is in mid-batch, or has put a commit off.
 func (l *partitionClaim) onTimer() {
 	var err error
-	if !l.busy.Load() || !l.mayPutOff(0) {
+	putOff := l.busy.Load() && l.mayPutOff(0)
+	if !putOff {
 		err = l.saveOrAbort(l.session.life)
 	}
-	if (err != nil || l.busy.Load()) && l.session.life.Err() == nil && !l.ended() {
+	working := l.busy.Load() && l.resting.Load() == 0
+	if (putOff || err != nil || working) && l.session.life.Err() == nil && !l.ended() {
 		l.timer.Reset(commitEvery)
+	}
+}
+
+// rest lets the timer run down while an event waits, perhaps for hours, until the function it returns is called.
+func (l *partitionClaim) rest() (resume func()) {
+	l.resting.Add(1)
+	return func() {
+		if l.resting.Add(-1); l.busy.Load() {
+			l.timer.Reset(commitEvery)
+		}
 	}
 }

@@ -43,6 +43,8 @@ func (c *cursor) inheritCrash(end uint64) {
 // goes on after a killer is found, since there may be a second.
 func (c *cursor) suspected(tolerance uint8) bool { return c.Placed || c.Unplaced >= tolerance }
 
+func (c *cursor) dropSuspicion() { c.Suspect, c.Unplaced, c.Placed, c.Trying = 0, 0, false, false }
+
 // beginCountedCall is begin for a suspect event.
 func (l *partitionClaim) beginCountedCall(a *attempt) (failure, err error) {
 	s := l.session

@@ -72,7 +72,7 @@ func (c *cursor) reach(offset uint64) (gap uint64) {
 func (c *cursor) advance(to uint64) {
 	c.Next, c.Failures, c.RetryAt, c.Crashes, c.Trying, c.Blocked = to, 0, 0, 0, false, false
 	if to >= c.Suspect {
-		c.Suspect, c.Unplaced, c.Placed = 0, 0, false
+		c.dropSuspicion()
 	}
 }
 

@@ -17,13 +17,14 @@ type Engine struct {
 	logger *slog.Logger // nil means the default at the time of logging
 	hooks  engineHooks
 	closed chan struct{}
-	claims sync.Map // cursor key → the running *partitionClaim that was started last
 
+	claims        sync.Map // cursor key → the running *partitionClaim that was started last
+	rotations     sync.Map // stream name → *rotation
 	letterBatches letterBatches
 	reportedLoss  reportedLoss
 	rosters       sharedRosters
-
-	suspects suspectCalls
+	suspects      suspectCalls
+	pollBudget    pollBudget
 
 	mu       sync.Mutex
 	sessions map[string]*session // by lease
@@ -81,6 +82,7 @@ func (e *Engine) Delete(ctx context.Context, name string) (err error) {
 		return err
 	}
 	defer e.reportedLoss.keepOnly(name, nil)
+	defer e.rotations.Delete(name)
 	return e.driver.Delete(ctx, name)
 }
 

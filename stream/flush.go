@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"fmt"
 	"time"
 )
 
@@ -40,6 +41,10 @@ func (g *Group[T]) Flush(ctx context.Context) (err error) {
 	for p := 0; p < len(ends) && err == nil; p++ {
 		if !done[p] {
 			err = g.store.retry(ctx, func() error { return g.awaitPassing(ctx, p, ends[p].Offset) })
+			if err != nil && ctx.Err() != nil {
+				// The driver's error would blame the store for the wait.
+				return fmt.Errorf("partition %d still has events to commit: %w", p, ctx.Err())
+			}
 		}
 	}
 	return err

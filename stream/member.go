@@ -26,8 +26,8 @@ type Member[T any] struct {
 	group      *Group[T]
 	membership membership
 	joining    gate
-	idle       *idle.Timer   // held by each call
-	readSlots  chan struct{} // see readAhead
+	idle       *idle.Timer // held by each call
+	overdraft  overdraft
 
 	mu       sync.Mutex
 	session  *session
@@ -52,7 +52,7 @@ func (g *Group[T]) Join(ctx context.Context, opts ...MemberOption) (_ *Member[T]
 		return nil, err
 	}
 	m := &Member[T]{group: g, membership: membership, joining: newGate(), former: map[int]*partitionClaim{}}
-	m.readSlots = make(chan struct{}, largeBatches)
+	m.overdraft = overdraft{turn: newGate(), polled: newWakeup(), wake: m.wake}
 	m.idle = idle.NewTimer(membership.Timeout, m.expire)
 	defer m.call()()
 	if _, err := m.join(ctx); err != nil {

@@ -11,7 +11,9 @@ import (
 // until as many are uncommitted as the partition can hold.
 //
 // After two members have died with the same records in hand, their partition
-// gives them out one at a time, each once the last is committed or failed.
+// gives them out one at a time, each once the last is committed or failed. A caller
+// that polls on instead gets the rest after a fifth of the session timeout, and its
+// death is then charged to no record.
 func (m *Member[T]) Poll(ctx context.Context, limit int) (_ []Record[T], err error) {
 	if m.unmade() {
 		return nil, errNoMember
@@ -104,6 +106,7 @@ func (m *Member[T]) wantMore(ctx context.Context, limit int) <-chan struct{} {
 func (m *Member[T]) take(limit int) (records []Record[T], changed <-chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.overdraft.polled.raise()
 	visited := 0
 	for ; visited < len(m.buffers) && len(records) < limit; visited++ {
 		records = m.buffers[visited].takeLocked(records, limit)

@@ -58,7 +58,7 @@ func (f *pendingFailure) report(outcome error) {
 // so failures are seen to by another goroutine.
 func (m *Member[T]) serve(l *partitionClaim) error {
 	b := &pollBuffer[T]{member: m, claim: l, wanted: newWakeup(), settled: newWakeup(), emptied: newWakeup(), head: l.cursor()}
-	b.ahead = readAhead{claim: l, slots: m.readSlots, inUse: b.hasReady, large: true}
+	b.ahead = readAhead{claim: l, budget: &l.session.store.engine.pollBudget, overdraft: &m.overdraft, inUse: b.hasReady, bytes: firstGuess}
 	m.mu.Lock()
 	m.buffers = append(m.buffers, b)
 	m.wakeLocked()
@@ -149,14 +149,25 @@ func (b *pollBuffer[T]) receive(r *Record[T], e *driver.Entry, at *cursor) error
 }
 
 // passed holds the delivery at a record whose call is counted, until it is settled.
+// A caller that polls on instead may settle nothing before it has more, so it gets
+// them after a heartbeat.
 func (b *pollBuffer[T]) passed(at *cursor) error {
 	if !b.head.Trying {
 		return nil
 	}
 	b.place(at)
+	var overdue <-chan time.Time
 	for !b.isEmpty() {
 		select {
 		case <-b.emptied:
+		case <-b.wanted:
+			if overdue == nil {
+				overdue = time.After(b.claim.session.beat())
+			}
+		case <-overdue:
+			if overdue = nil; b.stopCounting(at) {
+				return b.claim.commit()
+			}
 		case <-b.claim.ctx.Done():
 			return b.claim.ctx.Err()
 		}
@@ -164,14 +175,26 @@ func (b *pollBuffer[T]) passed(at *cursor) error {
 	return nil
 }
 
+// stopCounting gives up the search for a killer, unless the one record in the queue has been settled.
+// With several in the caller's hands, a death could be charged to none of them.
+func (b *pollBuffer[T]) stopCounting(at *cursor) bool {
+	b.member.mu.Lock()
+	defer b.member.mu.Unlock()
+	if b.polled == 0 {
+		return false
+	}
+	at.dropSuspicion()
+	b.queue[0].at.dropSuspicion()
+	b.head = *at
+	b.dropLocked(0)
+	return true
+}
+
 func (b *pollBuffer[T]) place(at *cursor) {
 	b.member.mu.Lock()
 	defer b.member.mu.Unlock()
 	if len(b.received) > 0 {
-		select {
-		case <-b.wanted: // these records answer it
-		default:
-		}
+		b.wanted.clear() // these records answer it
 	}
 	if len(b.queue) == 0 {
 		b.queue = b.received
@@ -179,9 +202,13 @@ func (b *pollBuffer[T]) place(at *cursor) {
 		b.queue = append(b.queue, b.received...)
 	}
 	b.received, b.head = nil, *at
-	b.ahead.releaseIfSmall()
 	if b.failure == nil {
 		b.dropLocked(0)
+	}
+	if b.polled < len(b.queue) {
+		b.ahead.chargeReceived()
+	} else {
+		b.ahead.release()
 	}
 }
 

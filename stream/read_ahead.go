@@ -7,57 +7,127 @@ import (
 	"github.com/eventbus/eventbus/internal/driver"
 )
 
+// A driver bounds what it fetches, but gives at least one event to each reader
+// that asks, and one Poll asks on every partition. So the records that wait to
+// be polled have a budget of their own, in stored bytes, for the whole engine.
+
 const (
-	// A member that is catching up holds at most largeBatches batches of more
-	// than smallBatch bytes that nobody has polled, however many partitions it has.
-	largeBatches = 4
-	smallBatch   = 64 << 10
-	// slotPatience is how long a partition with nothing to poll keeps the others waiting.
-	slotPatience = time.Second
+	pollBudgetBytes = 16 << 20
+	// firstGuess is charged for a partition's first batch until it arrives. For a later one, the last is the guess.
+	firstGuess = 1 << 20
+	// smallBatch is the size up to which a guess is charged without a look at whether there is anything to read.
+	smallBatch = 64 << 10
+	// chargePatience is how long a partition with nothing to poll keeps the others waiting.
+	chargePatience = time.Second
 )
 
-// A readAhead makes a polled partition take one of its member's slots before a
-// read that may be large: its first, or one that follows a large one. A driver
-// bounds its batches, but returns at least one event for each partition.
-type readAhead struct {
-	claim *partitionClaim
-	slots chan struct{} // the member's
-	inUse func() bool   // reports whether the partition has records to poll
-
-	// The delivery's own.
-	bytes int // received since the last read began
-	large bool
-
+// A pollBudget counts the bytes that an engine's members have read and not handed out.
+type pollBudget struct {
 	mu    sync.Mutex
-	lapse *time.Timer // nil unless it holds a slot
+	used  int
+	freed chan struct{} // closed when used falls; nil unless one waits
+}
+
+// tryTake returns nil, or else when to try again.
+func (b *pollBudget) tryTake(bytes int) <-chan struct{} {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.used+bytes <= pollBudgetBytes {
+		b.used += bytes
+		return nil
+	}
+	if b.freed == nil {
+		b.freed = make(chan struct{})
+	}
+	return b.freed
+}
+
+// add counts bytes whether or not they fit. A negative number gives them back.
+func (b *pollBudget) add(bytes int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.used += bytes; bytes < 0 && b.freed != nil {
+		close(b.freed)
+		b.freed = nil
+	}
+}
+
+// An overdraft lets a member that polls read one batch at a time beyond the
+// budget, which members that do not poll may keep for as long as they live.
+type overdraft struct {
+	turn   gate   // the member's partitions queue here
+	polled wakeup // a Poll has looked for records
+	wake   func() // makes a waiting Poll look again
+}
+
+// A readAhead charges one partition's batch to the budget, from before it is read until it is all polled.
+type readAhead struct {
+	claim     *partitionClaim
+	budget    *pollBudget
+	overdraft *overdraft
+	inUse     func() bool // reports whether the partition has records to poll
+	bytes     int         // received since the last read began; the delivery's own
+
+	mu      sync.Mutex
+	charged int
+	hasTurn bool
+	lapse   *time.Timer // nil unless it has a charge or the turn
 }
 
 // reserve returns when the partition may read from the given offset.
 func (r *readAhead) reserve(next uint64) error {
-	l, s := r.claim, r.claim.session.store
+	l, s, guess := r.claim, r.claim.session.store, r.bytes
 	r.release()
-	large := r.large
-	if r.bytes, r.large = 0, false; !large || s.engine.inMemory() {
+	if r.bytes = 0; s.engine.inMemory() || guess <= smallBatch && r.tryCharge(guess) == nil {
 		return nil
 	}
-	// A read that waits for new events must not hold a slot.
+	// A read that waits for new events must not keep others waiting.
 	var b driver.Bounds
 	err := s.retry(l.ctx, func() (err error) {
 		b, err = s.partitions[l.partition].Bounds(l.ctx)
 		return err
 	})
-	if err != nil || max(next, b.First) >= b.Next {
+	if err != nil || max(next, b.First) >= b.Next || r.tryCharge(guess) == nil {
 		return err
 	}
-	select {
-	case r.slots <- struct{}{}:
-	case <-l.ctx.Done():
-		return l.ctx.Err()
+	return r.awaitRoom(guess)
+}
+
+// awaitRoom returns when the bytes fit the budget, or it is the partition's turn and the member polls.
+func (r *readAhead) awaitRoom(bytes int) error {
+	ctx, o := r.claim.ctx, r.overdraft
+	if err := o.turn.enter(ctx); err != nil {
+		return err
 	}
+	o.polled.clear()
+	o.wake()
+	for freed := r.tryCharge(bytes); freed != nil && ctx.Err() == nil; freed = r.tryCharge(bytes) {
+		select {
+		case <-o.polled:
+			r.hold(0, true)
+			return nil
+		case <-freed:
+		case <-ctx.Done():
+		}
+	}
+	o.turn.exit()
+	return ctx.Err()
+}
+
+// tryCharge returns nil, or else when to try again.
+func (r *readAhead) tryCharge(bytes int) <-chan struct{} {
+	freed := r.budget.tryTake(bytes)
+	if freed == nil {
+		r.hold(bytes, false)
+	}
+	return freed
+}
+
+// hold notes what a partition that held nothing has taken.
+func (r *readAhead) hold(bytes int, turn bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.lapse = time.AfterFunc(slotPatience, r.releaseIfStuck)
-	return nil
+	r.charged, r.hasTurn, r.lapse = bytes, turn, time.AfterFunc(chargePatience, r.releaseIfStuck)
 }
 
 func (r *readAhead) add(e *driver.Entry) {
@@ -65,16 +135,22 @@ func (r *readAhead) add(e *driver.Entry) {
 	for name, value := range e.Headers {
 		r.bytes += len(name) + len(value)
 	}
-	r.large = r.bytes > smallBatch
 }
 
-func (r *readAhead) releaseIfSmall() {
-	if !r.large {
-		r.release()
+// chargeReceived replaces the guess with what has been received.
+func (r *readAhead) chargeReceived() {
+	if r.claim.session.store.engine.inMemory() {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.budget.add(r.bytes - r.charged)
+	if r.charged = r.bytes; r.lapse == nil {
+		r.lapse = time.AfterFunc(chargePatience, r.releaseIfStuck)
 	}
 }
 
-// releaseIfStuck gives up the slot of a partition that waits for a retry, a filter or its store.
+// releaseIfStuck releases a partition that waits for events, a retry, a filter or its store.
 func (r *readAhead) releaseIfStuck() {
 	if !r.inUse() {
 		r.release()
@@ -82,16 +158,20 @@ func (r *readAhead) releaseIfStuck() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.lapse != nil {
-		r.lapse.Reset(slotPatience)
+		r.lapse.Reset(chargePatience)
 	}
 }
 
 func (r *readAhead) release() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.lapse != nil {
-		r.lapse.Stop()
-		r.lapse = nil
-		<-r.slots
+	if r.lapse == nil {
+		return
 	}
+	r.lapse.Stop()
+	r.budget.add(-r.charged)
+	if r.hasTurn {
+		r.overdraft.turn.exit()
+	}
+	r.charged, r.hasTurn, r.lapse = 0, false, nil
 }

@@ -107,6 +107,31 @@ func TestEventThatKillsItsMembersBecomesADeadLetterAndItsNeighboursDoNot(t *test
 	}
 }
 
+func TestCallerThatCollectsABatchBeforeCommittingGetsItAfterAnyNumberOfDeaths(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const partitions, each = 3, 4
+		store, gc := new(memory.Driver), groupConfig{Attempts: 1}
+		s := newProcess(t, store, 0, config{Partitions: partitions}, gc).stream
+		for p := range partitions {
+			appendTo(t, s, p, make([]int, each)...)
+		}
+		for range 8 {
+			p := newProcess(t, store, 1, config{}, gc)
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			m := join(t, p.group)
+			for missing := partitions * each; missing > 0; {
+				records, err := m.Poll(ctx, missing)
+				require.NoError(t, err)
+				missing -= len(records)
+			}
+			cancel()
+			require.NoError(t, p.link.Close())
+			time.Sleep(timeout)
+		}
+		require.Zero(t, groupStats(t, s).DeadLetters)
+	})
+}
+
 func TestLeavingOrDyingIdleIsChargedToNoEvent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store, gc := new(memory.Driver), groupConfig{Attempts: 1}
@@ -183,6 +208,10 @@ func TestGroupThatLacksACursorSaysSoAndASeekRepairsIt(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, stored.Table().Delete(ctx, key, item.Revision))
 
+		stats := groupStats(t, a.stream)
+		require.False(t, stats.Positions[0].Damaged)
+		require.Equal(t, stream.GroupPosition{Position: at(1, 0), Lag: 1, Damaged: true}, stats.Positions[1])
+
 		a.link.Set(faulty.Faults{Delay: 100 * time.Millisecond}) // so that a loop lets time pass
 		consumed := a.group.Consume(ctx, succeed)
 		require.ErrorContains(t, consumed, "no cursor for partition 1")
@@ -194,6 +223,7 @@ func TestGroupThatLacksACursorSaysSoAndASeekRepairsIt(t *testing.T) {
 		require.NoError(t, m.Leave(ctx))
 
 		require.NoError(t, a.group.Seek(ctx, stream.Oldest()))
+		require.False(t, groupStats(t, a.stream).Positions[1].Damaged)
 		require.Equal(t, 7, poll(t, join(t, a.group)).Value)
 	})
 }
@@ -224,36 +254,4 @@ func TestFailWithAttemptsLeftIsLogged(t *testing.T) {
 	require.NoError(t, m.Fail(t.Context(), poll(t, m).Position, errBoom))
 	require.NoError(t, m.Leave(t.Context()))
 	require.Contains(t, log.String(), `tried again" stream=s group=g partition=0 offset=0 attempt=1 error=boom`)
-}
-
-// countingCodec stores a string's bytes, and counts those that it decodes.
-type countingCodec struct{ decoded *atomic.Int64 }
-
-func (countingCodec) Marshal(s string) ([]byte, error) { return []byte(s), nil }
-
-func (c countingCodec) Unmarshal(data []byte) (string, error) {
-	c.decoded.Add(int64(len(data)))
-	return string(data), nil
-}
-
-func TestPollReadsAheadInFewPartitionsOfLargeEventsAndServesAll(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const partitions, size = 64, 100 << 10
-		var decoded atomic.Int64
-		e := closeLater(t, stream.NewEngine(faulty.NewLink(new(memory.Driver), 1), quiet))
-		s := open(t, e, stream.Config[string]{Partitions: partitions, Codec: countingCodec{&decoded}})
-		for range partitions {
-			require.NoError(t, errOf(s.Append(t.Context(), strings.Repeat("x", size))))
-		}
-		m, err := group(t, s, stream.GroupConfig[string]{}).Join(t.Context())
-		require.NoError(t, err)
-		synctest.Wait()
-		for polled := 1; polled <= partitions; polled++ {
-			began := time.Now()
-			require.NoError(t, errOf(m.Poll(t.Context(), 1)))
-			require.Zero(t, time.Since(began))
-			time.Sleep(3 * time.Second)
-			require.LessOrEqual(t, decoded.Load(), int64(polled+4)*size)
-		}
-	})
 }

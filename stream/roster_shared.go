@@ -170,10 +170,7 @@ func (sr *sharedRoster) gather(ctx context.Context) []*rosterEdit {
 		_ = sleep(ctx, gatherStep)
 		sr.mu.Lock()
 	}
-	select {
-	case <-sr.queued:
-	default:
-	}
+	sr.queued.clear()
 	edits := sr.edits
 	sr.edits = nil
 	return edits

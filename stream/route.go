@@ -37,21 +37,31 @@ func (s *Stream[T]) WithRouter(router func(key string, partitions int) int) *Str
 	return &routed
 }
 
-// chooseFirstTurn picks where a handle begins to place messages that have neither key nor ID: at partition 0 if
-// that has never had an event, and otherwise at random, for the sake of programs that open, append once and end.
-func (s *store) chooseFirstTurn(ctx context.Context) error {
-	if len(s.partitions) == 1 {
-		return nil
-	}
-	b, err := s.partitions[0].Bounds(ctx)
-	if b.Next > 0 {
-		s.turns.Store(rand.Uint64N(uint64(len(s.partitions))))
-	}
-	return err
+// A rotation places the messages that have neither key nor ID. An engine's handles to a stream share one.
+type rotation struct {
+	turns atomic.Uint64
+	begun atomic.Bool
 }
 
-func (s *Stream[T]) route(key, id string) (int, error) {
+func (e *Engine) rotation(stream string) *rotation {
+	r, _ := e.rotations.LoadOrStore(stream, new(rotation))
+	return r.(*rotation)
+}
+
+// beginRotation precedes an engine's first append. It starts at partition 0 if that has never had an event, and
+// otherwise at random, for the sake of programs that append once and end.
+func (s *store) beginRotation(ctx context.Context) {
+	b, err := s.partitions[0].Bounds(ctx)
+	if err == nil && !s.rotation.begun.Swap(true) && b.Next > 0 { // the append itself reports a fault in the store
+		s.rotation.turns.Add(rand.Uint64N(uint64(len(s.partitions))))
+	}
+}
+
+func (s *Stream[T]) route(ctx context.Context, key, id string) (int, error) {
 	n := len(s.partitions)
+	if n > 1 && !s.rotation.begun.Load() {
+		s.beginRotation(ctx)
+	}
 	if s.config.Router != nil {
 		p := s.config.Router(key, n)
 		if p < 0 || p >= n {
@@ -62,7 +72,7 @@ func (s *Stream[T]) route(key, id string) (int, error) {
 	if by := cmp.Or(key, id); by != "" {
 		return ByKey(by, n), nil
 	}
-	return nextTurn(&s.turns, n), nil
+	return nextTurn(&s.rotation.turns, n), nil
 }
 
 // murmur2 is the 32-bit MurmurHash2, with Kafka's seed.

@@ -51,6 +51,9 @@ type GroupPosition struct {
 	Failures int
 	// Blocked means that the partition is waiting for room for a dead letter.
 	Blocked bool
+	// Damaged means that the group's place in the partition is missing from the store,
+	// and taken to be the oldest event. Members end with [ErrInvalid] until a [Group.Seek].
+	Damaged bool
 }
 
 // Stats describes the named stream, whatever its type, and changes nothing.
@@ -130,9 +133,15 @@ func (s *store) groupStats(ctx context.Context, r *roster, bounds []Bounds) (Gro
 		}
 	}
 	err := s.engine.each(len(bounds), func(p int) error {
-		c, _, err := load[cursor](ctx, s.table, r.ID.cursorKey(p))
-		if r.Move != nil && c.Epoch < r.Move.Epoch {
+		c, revision, err := load[cursor](ctx, s.table, r.ID.cursorKey(p))
+		damaged := false
+		switch {
+		case r.Move != nil && c.Epoch < r.Move.Epoch:
 			c = cursor{Next: r.Move.To[p].Offset, Lost: c.Lost}
+		case err == nil && revision == 0:
+			var now roster // the group may have been deleted since r was read
+			now, _, err = load[roster](ctx, s.table, rosterKey(g.Name))
+			c.Next, damaged = bounds[p].First, now.ID == r.ID && !now.Deleting
 		}
 		held := max(c.Next, bounds[p].First)
 		read := c
@@ -149,6 +158,7 @@ func (s *store) groupStats(ctx context.Context, r *roster, bounds []Bounds) (Gro
 			Lost:     read.Lost + max(read.Next, bounds[p].First) - read.Next,
 			Failures: int(c.Failures),
 			Blocked:  c.Blocked,
+			Damaged:  damaged,
 		}
 		return err
 	})

@@ -183,6 +183,26 @@ func TestUnkeyedAppendsAreSpreadWhenEachHasItsOwnHandle(t *testing.T) {
 	require.Len(t, used, 4)
 }
 
+func TestUnkeyedAppendsAreSpreadWhenEveryHandleWasOpenedOnTheEmptyStream(t *testing.T) {
+	store, shared := new(memory.Driver), newMemory(t)
+	for name, engine := range map[string]func() *stream.Engine{
+		"one engine":     func() *stream.Engine { return shared },
+		"an engine each": func() *stream.Engine { return closeLater(t, stream.NewEngine(faulty.NewLink(store, 0), quiet)) },
+	} {
+		handles := make([]*stream.Stream[int], 100)
+		for i := range handles {
+			handles[i] = open(t, engine(), config{Partitions: 4})
+		}
+		used := map[int]bool{}
+		for _, s := range handles {
+			r, err := s.Append(t.Context(), 1)
+			require.NoError(t, err)
+			used[r.Partition] = true
+		}
+		require.Len(t, used, 4, name)
+	}
+}
+
 func TestClosingAMemoryEngineWarnsOfUnhandledEvents(t *testing.T) {
 	var logged bytes.Buffer
 	e := stream.Memory(logInto(&logged))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"log/slog"
 	"reflect"
-	"sync/atomic"
 	"time"
 
 	"github.com/eventbus/eventbus/internal/driver"
@@ -63,7 +62,7 @@ type store struct {
 	table      driver.Table
 	settings   driver.Settings // as they were when the stream was opened
 	partitions []partition
-	turns      atomic.Uint64 // picks the partition of the next message that has neither key nor ID
+	rotation   *rotation
 }
 
 type partition struct {
@@ -113,9 +112,7 @@ func Open[T any](ctx context.Context, e *Engine, name string, c Config[T]) (_ *S
 	if s.store, err = newStore(ctx, e, name, stored); err != nil {
 		return nil, err
 	}
-	if err := s.chooseFirstTurn(ctx); err != nil {
-		return nil, err
-	}
+	s.rotation = e.rotation(name)
 	if err := e.each(len(s.partitions), func(p int) error { return s.repair(ctx, p) }); err != nil {
 		return nil, err
 	}

@@ -54,3 +54,10 @@ func (s wakeup) raise() {
 	default:
 	}
 }
+
+func (s wakeup) clear() {
+	select {
+	case <-s:
+	default:
+	}
+}
