@@ -78,14 +78,14 @@ func TestReferencesThatDoubleAtEachLevelAreFollowedOnce(t *testing.T) {
 }
 
 var (
-	costlySchema = `{"items":{"allOf":[` + series(`{"minimum":0}`, 1000) + `]}}`
+	costlySchema = `{"items":{"allOf":[` + series(`{"minimum":0}`, 100) + `]}}`
 	costlyValue  = "[" + series("1", 10_000) + "]"
 )
 
 func TestAValueOverALimitIsRefusedNamingIt(t *testing.T) {
 	chain := `{"$ref":"#/$defs/0","$defs":{"20":{"items":{"$ref":"#"}},` + series(`"<i>":{"$ref":"#/$defs/<next>"}`, 20) + `}}`
 	for _, c := range []struct{ source, doc, mention string }{
-		{costlySchema, costlyValue, "25000000 steps"},
+		{`{"allOf":[` + series(`{"minLength":1}`, 300) + `]}`, quote(strings.Repeat("a", 1<<20)), "25000000 steps"},
 		{chain, nest("[", "", "]", 1000), "10000 subschemas"},
 		{`{"format":"regex"}`, quote(strings.Repeat("[[:", 190_000)), "steps"},
 		{`{"$ref":"#"}`, "1", "cycle"},
@@ -152,14 +152,15 @@ func TestCostlyJobsTakeTurnsWhileLightOnesPass(t *testing.T) {
 			return job.Validate(s, []byte(doc))
 		}
 		require.NoError(t, validate(costlyValue))
-		for c.turns.TryAcquire(1) { //nolint:revive // it takes every turn
+		for range maxTurns {
+			c.turns.TryAcquire(1)
 		}
 		require.NoError(t, validate("[1]"))
 		require.ErrorIs(t, validate(costlyValue), ErrBusy)
 
 		results := make(chan error)
 		for range maxWaiting {
-			go func() { results <- validate(costlyValue[:len("[1,")+4000] + "1]") }()
+			go func() { results <- validate(quote(strings.Repeat("a", 2*lightSteps))) }()
 		}
 		synctest.Wait()
 		require.ErrorContains(t, validate(costlyValue), "256 are waiting")
