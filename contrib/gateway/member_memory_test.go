@@ -2,7 +2,7 @@ package gateway_test
 
 import (
 	"fmt"
-	"net/http"
+	"io"
 	"strings"
 	"sync"
 	"testing"
@@ -116,16 +116,16 @@ func TestPagesThatAreBeingSentShareOneBudget(t *testing.T) {
 		s.createGroup("", "")
 		s.ok("POST "+eventsS, `"`+strings.Repeat("x", 64<<10)+`"`)
 		m := s.join("")
-		var unread []*http.Response
+		var unread []io.Closer
 		for len(unread) < 4 { // of 64 KiB each, in half of the limit
-			resp, err := s.client.Do(s.request("POST "+m.path+"/poll", "")) //nolint:bodyclose // below
+			resp, err := s.client.Do(s.request("POST "+m.path+"/poll", "")) //nolint:bodyclose // closed below
 			require.NoError(t, err)
 			require.Equal(t, 200, resp.StatusCode)
-			unread = append(unread, resp)
+			unread = append(unread, resp.Body)
 		}
 		m.do("POST "+m.path+"/poll", "").refused(503, "overloaded", "300000 bytes")
-		for _, resp := range unread {
-			resp.Body.Close()
+		for _, body := range unread {
+			body.Close()
 		}
 		assert.Len(t, m.poll(""), 1)
 	}, roomForFour)

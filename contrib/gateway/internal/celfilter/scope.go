@@ -38,12 +38,12 @@ type scope struct {
 func newScope(variables ...cel.EnvOption) Scope {
 	return sync.OnceValues(func() (_ *scope, err error) {
 		s := &scope{bindings: map[string]*functions.Overload{}}
-		options := append(variables,
+		options := append([]cel.EnvOption{
 			cel.Variable("value", cel.DynType),
 			cel.Variable("headers", cel.MapType(cel.StringType, cel.StringType)),
 			cel.Macros(cel.StandardMacros...),
 			cel.VariableDecls(stdlib.Types()...),
-		)
+		}, variables...)
 		for _, function := range stdlib.Functions() {
 			bindings, err := function.Bindings()
 			if err != nil {
