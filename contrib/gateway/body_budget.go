@@ -27,7 +27,7 @@ const (
 // come, not for what it announces.
 //
 // Nobody waits for room. A body that needs some evicts an upload that has
-// stalled, or failing that a smaller one, so that of many that begin together
+// stalled, or failing that the large one that has come least far, so that of many that begin together
 // some finish. With neither to evict it is refused.
 type bodyBudget struct {
 	limit int
@@ -44,6 +44,7 @@ type upload struct {
 	control *http.ResponseController
 	chunks  [][]byte // all full but the last
 	held    int
+	large   bool      // by what it announces, or by what has come
 	since   time.Time // when it began to wait for its present chunk
 	refused bool
 	stalled bool // which is why it was refused
@@ -63,7 +64,7 @@ func (u *upload) read(body io.Reader, length int64) ([]byte, error) {
 		if left := length - int64(size); left >= 0 && left < int64(n) {
 			n = int(left) + 1 // to see the end
 		}
-		chunk := u.grow(n)
+		chunk := u.grow(n, max(length, int64(size)) > smallBody)
 		if chunk == nil {
 			break
 		}
@@ -122,12 +123,12 @@ func (u *upload) interruptIn(d time.Duration) {
 }
 
 // grow adds a chunk of n bytes, or returns nil if the upload is refused.
-func (u *upload) grow(n int) []byte {
+func (u *upload) grow(n int, large bool) []byte {
 	b := u.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	limit := b.limit
-	if u.held+n > smallBody {
+	if u.large = large; large {
 		limit -= limit / 8
 	}
 	u.since = time.Now()
@@ -156,7 +157,7 @@ func (b *bodyBudget) loserLocked(u *upload) *upload {
 		case other.held == 0:
 		case u.since.Sub(other.since) >= stallTime:
 			return other
-		case other.held > smallBody && other.held < smallest.held:
+		case other.large && (!smallest.large || other.held < smallest.held):
 			smallest = other
 		}
 	}

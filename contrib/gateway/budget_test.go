@@ -72,6 +72,9 @@ func TestBodiesShareOneBudgetUnderWhichSmallAppendsGoOn(t *testing.T) {
 		}
 		start := time.Now()
 		s.beginUpload(rawEvents, 1).finish(t, 1).refused(503, "overloaded", "1048576 bytes of request bodies")
+		for range 100 {
+			s.beginUpload(rawEvents, 10)
+		}
 		for range 200 {
 			s.ok("POST "+rawEvents, padded(0, 10_000))
 		}
