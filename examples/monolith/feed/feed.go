@@ -28,7 +28,8 @@ func Handler(stopping context.Context, byCustomer *eventbus.Index[events.Order, 
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}
-		defer context.AfterFunc(stopping, func() { sub.Shutdown(r.Context()) })()
+		// Shutting down a Chan does not wait. The channel closes once the loop below has emptied it.
+		defer context.AfterFunc(stopping, func() { _ = sub.Shutdown(r.Context()) })()
 
 		w.Header().Set("Content-Type", "text/event-stream")
 		if send(w, "start", nil) != nil {
