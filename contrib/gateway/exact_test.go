@@ -93,7 +93,7 @@ func TestAnExportImports(t *testing.T) {
 
 		s.ok("PUT /v1/streams/empty", "")
 		assert.JSONEq(t, `{"receipts":[]}`, s.ok("POST "+batchS, s.ok("GET /v1/streams/empty/events?follow=false", "").body).body)
-		cut := saved[:strings.Index(saved, `"value_base64"`)]
+		cut, _, _ := strings.Cut(saved, `"value_base64"`)
 		s.do("POST "+batchS, cut).refused(400, "invalid-json", "ends in the middle")
 		assert.Equal(t, 2, s.do("POST "+batchS, "retry: 1\ndta: {\"value\":1}\n").refused(400, "invalid-json", "").Line)
 	})
