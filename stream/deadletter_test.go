@@ -127,6 +127,18 @@ func TestCrashWhileMakingDeadLettersLosesNone(t *testing.T) {
 	}
 }
 
+func TestDeadLetterIsMadeThoughEveryReplyToItsWriteIsLate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var writes atomic.Int64
+		store := &tappedStore{repeats: func(key string) bool { return strings.Contains(key, ".letter.") && writes.Add(1) < 100 }}
+		s := open(t, closeLater(t, stream.NewEngine(store, quiet)), config{})
+		g := group(t, s, groupConfig{Attempts: 1})
+		failAll(t, s, g, 1)
+		require.Len(t, letterPositions(t, g), 1)
+		require.LessOrEqual(t, writes.Load(), int64(2))
+	})
+}
+
 func TestCrashDuringRedriveRepeatsOnlyTheLetterInHand(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := new(memory.Driver)

@@ -21,6 +21,7 @@ type tappedStore struct {
 	memory.Driver
 	onWrite  func(key string, data []byte)
 	onAppend func(driver.Log) error
+	repeats  func(key string) bool // the write is sent twice, and only the second is answered
 }
 
 func (d *tappedStore) Create(ctx context.Context, name string, settings driver.Settings) (driver.Stream, error) {
@@ -44,6 +45,9 @@ type tappedTable struct {
 func (t tappedTable) Swap(ctx context.Context, key string, item driver.Item) (uint64, error) {
 	if t.store.onWrite != nil {
 		t.store.onWrite(key, item.Data)
+	}
+	if t.store.repeats != nil && t.store.repeats(key) {
+		_, _ = t.Table.Swap(ctx, key, item)
 	}
 	return t.Table.Swap(ctx, key, item)
 }

@@ -112,6 +112,9 @@ func overwrite(ctx context.Context, t driver.Table, key string, item driver.Item
 		if err != nil {
 			return err
 		}
+		if item.Revision != 0 && bytes.Equal(old.Data, item.Data) {
+			return nil // The swap was stored, and its reply lost, as on a slow link every one may be.
+		}
 		item.Revision = old.Revision
 	}
 	return ctx.Err()
