@@ -169,7 +169,7 @@ func testIsolatedNode(t *testing.T) {
 	})
 	asking.Go(func() {
 		var last error
-		for _, last = range stranded.Read(ctx, stream.From(next), stream.UntilEnd()) { //nolint:revive // Only the last matters.
+		for _, last = range stranded.Read(ctx, stream.From(next), stream.UntilEnd()) { // Only the last matters.
 		}
 		assert.ErrorIs(t, last, context.DeadlineExceeded, "a read ended at the old leader's end")
 	})

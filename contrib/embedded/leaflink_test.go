@@ -119,7 +119,7 @@ func TestLargeEventsPassThroughALeafNode(t *testing.T) {
 	}()
 	eventually(t, "the event is a dead letter", func() bool { return must(s.Stats(ctx))(t).Groups[0].Lag == 0 })
 	stop()
-	<-consumed
+	require.NoError(t, <-consumed)
 	letters := 0
 	for letter, err := range g.DeadLetters(patient(t)) {
 		require.NoError(t, err)
