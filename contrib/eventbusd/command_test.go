@@ -163,7 +163,7 @@ func TestMetricsAndInspectorShowTheTraffic(t *testing.T) {
 }
 
 // stallAppend sends an append but for its body, and returns once the gateway is waiting for that.
-func stallAppend(t *testing.T, s instance, path, body string) (finish func() (status int)) {
+func stallAppend(t testing.TB, s instance, path, body string) (finish func() (status int)) {
 	conn := must(net.Dial("tcp", strings.TrimPrefix(s.url, "http://")))(t)
 	t.Cleanup(func() { conn.Close() })
 	answers := bufio.NewReader(conn)

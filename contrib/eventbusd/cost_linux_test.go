@@ -194,7 +194,7 @@ func costlyMembers(s *meteredServer) {
 func leaveWorkRunning(s *meteredServer) {
 	s.stall(20, filtered("/v1/streams/pairs", quadraticFilter))
 	s.stall(20, "/v1/streams/large/events?from=oldest")
-	s.announce("POST /v1/streams/bulk/batch", 1<<20)
+	stallAppend(s.t, s.instance, "/v1/streams/bulk/events", "1")
 	s.dial()
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -37,7 +38,19 @@ type meteredServer struct {
 func serveMetered(t *testing.T) *meteredServer {
 	cmd := commandOf(t, must(build(t.TempDir(), "-trimpath", "-race=false"))(t))
 	cmd.Env = append(cmd.Env, fmt.Sprint("GOMAXPROCS=", cores), "GOGC=", "GOMEMLIMIT=")
-	return &meteredServer{instance: ready(start(t, cmd))}
+	s := &meteredServer{instance: ready(start(t, cmd))}
+	s.transport.DialContext = dialWithSmallBuffer
+	return s
+}
+
+// dialWithSmallBuffer keeps hundreds of uploads from spending the machine's
+// time on filling a gigabyte of send buffers, which is no cost of the server's.
+func dialWithSmallBuffer(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return conn, conn.(*net.TCPConn).SetWriteBuffer(128 << 10)
 }
 
 // cpuTime returns the processor time that the server has used.

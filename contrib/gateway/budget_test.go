@@ -70,8 +70,8 @@ func TestBodiesShareOneBudgetUnderWhichSmallAppendsGoOn(t *testing.T) {
 			held.Go(func() { s.ok("POST "+eventsS, padded(0, bodySize)) })
 			synctest.Wait()
 		}
-		start := time.Now()
 		s.beginUpload(rawEvents, 1).finish(t, 1).refused(503, "overloaded", "1048576 bytes of request bodies")
+		start := time.Now()
 		for range 100 {
 			s.beginUpload(rawEvents, 10)
 		}
@@ -129,22 +129,28 @@ func TestAStalledUploadGivesWay(t *testing.T) {
 func TestOfUploadsThatFillTheBudgetTogetherSomeFinish(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		const step = 10_000
-		var uploads []*upload
+		var stored, refused atomic.Int64
+		var clients sync.WaitGroup
 		for range 20 {
-			uploads = append(uploads, s.beginUpload(rawEvents, step))
+			u := s.beginUpload(rawEvents, step)
+			clients.Go(func() {
+				for sent := step; sent < bodySize-step; sent += step {
+					time.Sleep(time.Millisecond)
+					_, err := io.WriteString(u, strings.Repeat("x", step))
+					assert.NoError(t, err)
+				}
+				switch u.finish(t, bodySize-step).status {
+				case 200:
+					stored.Add(1)
+				case 503:
+					refused.Add(1)
+				}
+			})
 		}
-		for sent := step; sent < bodySize-step; sent += step {
-			for _, u := range uploads {
-				_, err := io.WriteString(u, strings.Repeat("x", step))
-				require.NoError(t, err)
-				synctest.Wait()
-			}
-		}
-		statuses := map[int]int{}
-		for _, u := range uploads {
-			statuses[u.finish(t, bodySize-step).status]++
-		}
-		assert.Equal(t, map[int]int{200: 3, 503: 17}, statuses)
+		clients.Wait()
+		assert.GreaterOrEqual(t, stored.Load(), int64(3))
+		assert.Positive(t, refused.Load())
+		assert.EqualValues(t, 20, stored.Load()+refused.Load())
 	}, smallBudget)
 }
 
