@@ -32,7 +32,7 @@ func (c *call) readBody() ([]byte, error) {
 	case errors.As(err, new(*problem)):
 		if c.r.ProtoMajor == 1 {
 			c.w.Header().Set("Connection", "close") // or the server waits for more of the body before it answers
-			c.unread = c.upload.control.EnableFullDuplex() == nil
+			c.unread = overloaded.is(err) && c.upload.control.EnableFullDuplex() == nil
 		}
 		return nil, err
 	case errors.As(err, new(*http.MaxBytesError)):

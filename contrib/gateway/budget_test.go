@@ -161,9 +161,8 @@ func TestCloseGivesABodyAFewSecondsToArrive(t *testing.T) {
 		require.NoError(t, s.gateway.Close())
 		assert.Equal(t, 200, prompt.finish(t, 10).status)
 		(<-stalled.answer).refused(503, "closing", "shutting down")
-		stalled.Close()
 		require.NoError(t, s.server.Shutdown(context.Background()))
-		assert.Less(t, time.Since(start), 5*time.Second)
+		assert.Less(t, time.Since(start), 3*time.Second+time.Second/2)
 	})
 }
 
