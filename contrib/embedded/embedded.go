@@ -71,8 +71,8 @@ func Open(dir string, opts ...Option) (*stream.Engine, error) {
 		return nil, fmt.Errorf("embedded: open %s: %w", dir, err)
 	}
 	engine, err := natsengine.New(h.conn, natsengine.WithReplicas(1), natsengine.WithEngineOptions(c.engine...), func(c *natsconfig.Config) {
-		c.Fault = h.log.fault
-		c.Wrap = func(d driver.Driver) driver.Driver { return hostedDriver{d, h} }
+		c.Fault, c.LoadLog = h.log.fault, h.loadLog
+		c.Wrap = func(d driver.Driver) driver.Driver { return hostedDriver{d, d.(driver.Archiver), h} }
 	})
 	if err != nil {
 		return nil, fmt.Errorf("embedded: open %s: %w", dir, errors.Join(err, h.close()))
@@ -105,6 +105,7 @@ func Export(ctx context.Context, dir string, conn *nats.Conn, opts ...natsengine
 // A hostedDriver is a driver that has a server to itself.
 type hostedDriver struct {
 	driver.Driver
+	driver.Archiver
 	host *host
 }
 

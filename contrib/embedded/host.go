@@ -21,6 +21,7 @@ const (
 
 // A host is a server in this process, with the lock on its directory and the only connection to it.
 type host struct {
+	dir    string
 	lock   *flock.Flock
 	log    serverLog
 	server *server.Server
@@ -38,7 +39,7 @@ func startHost(dir string, c config) (*host, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	h := &host{lock: flock.New(filepath.Join(dir, lockFile))}
+	h := &host{dir: dir, lock: flock.New(filepath.Join(dir, lockFile))}
 	if locked, err := h.lock.TryLock(); err != nil {
 		return nil, err
 	} else if !locked {
@@ -51,6 +52,9 @@ func startHost(dir string, c config) (*host, error) {
 }
 
 func (h *host) start(dir string, c config) (err error) {
+	if err := os.RemoveAll(filepath.Join(dir, scratchDir)); err != nil {
+		return err
+	}
 	if err := repairChecksums(filepath.Join(dir, streamsDir)); err != nil {
 		return err
 	}

@@ -12,9 +12,17 @@ import (
 	"github.com/eventbus/eventbus/internal/driver"
 )
 
-// checkCatalog refuses a catalog that is not ours to read, and returns its
-// replicas. It notes the version of the server that holds the catalog, which
-// behind a leaf node is not the connected one.
+// serverVersion returns that of the server that holds the catalog, which behind a leaf node is not the connected one.
+func (s *store) serverVersion(ctx context.Context) (version string, err error) {
+	err = s.catalog.do(ctx, func(ctx context.Context) error {
+		i, err := s.catalog.info(ctx, infoRequest{})
+		version = cmp.Or(i.Config.Metadata["_nats.ver"], s.conn.ConnectedServerVersion())
+		return err
+	})
+	return version, err
+}
+
+// checkCatalog refuses a catalog that is not ours to read, and returns its replicas.
 func (s *store) checkCatalog(ctx context.Context) (replicas int, err error) {
 	i, err := s.catalog.info(ctx, infoRequest{})
 	if err != nil {
@@ -24,7 +32,6 @@ func (s *store) checkCatalog(ctx context.Context) (replicas int, err error) {
 	if err != nil {
 		return 0, fmt.Errorf("JetStream stream %s belongs to something else: choose another prefix", i.Config.Name)
 	}
-	s.version = cmp.Or(i.Config.Metadata["_nats.ver"], s.conn.ConnectedServerVersion())
 	return i.Config.Replicas, checkFormat(format)
 }
 

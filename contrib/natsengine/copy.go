@@ -16,7 +16,7 @@ var errOutOfDate = errors.New("the target holds an earlier copy, which lacks lat
 
 // Copy copies every stream from one server or cluster to another, with its
 // events at their offsets and times, its groups, their positions and their dead
-// letters. It serves for a backup or a move. [WithPrefix] holds for both sides,
+// letters. It serves for a move, and needs no file. [WithPrefix] holds for both sides,
 // and the other options for the target. A target that is older than nats-server
 // 2.15 cannot take events from a source that is not, and Copy says so.
 //
@@ -49,7 +49,8 @@ func Copy(ctx context.Context, from, to *nats.Conn, opts ...Option) error {
 	defer target.Close()
 	var errs []error
 	for _, name := range names {
-		if err := copyStream(ctx, source, target, name); err != nil {
+		err := target.withRestoreLock(ctx, func(ctx, _ context.Context) error { return copyStream(ctx, source, target, name) })
+		if err != nil {
 			errs = append(errs, fmt.Errorf("natsengine: copy stream %q: %w", name, err))
 			if !errors.Is(err, errOutOfDate) {
 				break
@@ -75,14 +76,24 @@ func copyStream(ctx context.Context, source, target *store, name string) error {
 	case !errors.Is(err, driver.ErrNotFound):
 		return err
 	}
-	r, err := target.beginRestore(ctx, l, source.version)
+	version, err := source.serverVersion(ctx)
+	if err != nil {
+		return err
+	}
+	if err := target.checkReadsSnapshots(ctx, version); err != nil {
+		return err
+	}
+	r, err := target.beginRestore(ctx, l)
 	if err != nil {
 		return err
 	}
 	if err := source.snapshot(ctx, l, r); err != nil {
 		return err
 	}
-	return r.commit(ctx)
+	if err := r.awaitReplicas(ctx); err != nil {
+		return err
+	}
+	return target.listOnce(ctx, r.listing)
 }
 
 // checkUpToDate compares where the partitions of a stream and of its copy end.

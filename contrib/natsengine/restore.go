@@ -16,12 +16,13 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/eventbus/eventbus/internal/driver"
+	"github.com/eventbus/eventbus/stream"
 )
 
 // restoreIdle is how long a server waits for a chunk before it gives a restore up.
 const restoreIdle = 5 * time.Second
 
-// A restore is a [snapshotWriter] that builds a stream. No engine sees the stream until commit.
+// A restore is a [snapshotWriter] that builds a stream. No engine sees the stream until it is listed.
 type restore struct {
 	store   *store
 	listing listing
@@ -32,12 +33,18 @@ type restore struct {
 	revisions map[string]uint64 // of the keys written so far
 }
 
-// beginRestore makes way for a stream that the catalog does not list, from a
-// snapshot taken on a server of the given version.
-func (s *store) beginRestore(ctx context.Context, l listing, version string) (*restore, error) {
-	if versionAtLeast(version, 2, 15) && !versionAtLeast(s.version, 2, 15) {
-		return nil, fmt.Errorf("nats-server %s cannot read the snapshots of %s: upgrade the target to 2.15 or later", s.version, version)
+// checkReadsSnapshots fails if the server cannot restore the snapshots of the given version.
+func (s *store) checkReadsSnapshots(ctx context.Context, version string) error {
+	own, err := s.serverVersion(ctx)
+	if err == nil && versionAtLeast(version, 2, 15) && !versionAtLeast(own, 2, 15) {
+		return fmt.Errorf("%w: nats-server %s cannot read the snapshots of %.32s: upgrade the target to 2.15 or later",
+			stream.ErrConfigMismatch, own, version)
 	}
+	return err
+}
+
+// beginRestore makes way for a stream that the catalog does not list. The caller holds the restore lock.
+func (s *store) beginRestore(ctx context.Context, l listing) (*restore, error) {
 	l.revision = 0
 	r := &restore{store: s, listing: l, parts: s.parts(l), revisions: map[string]uint64{}}
 	r.table = &table{remote{client: s.client, namespace: s.root.child(l.id).table(), life: s.life}}
@@ -100,7 +107,7 @@ func (r *restore) writeLog(ctx context.Context, partition int, header logHeader,
 	var answer struct {
 		Subject string `json:"deliver_subject"`
 	}
-	err := s.transferStep(ctx, func(ctx context.Context) error {
+	err := s.transferStep(ctx, restoreTimeout, func(ctx context.Context) error {
 		return s.ask(ctx, "STREAM.RESTORE."+r.parts[1+partition].Name, header, &answer)
 	})
 	if err != nil {
@@ -111,17 +118,28 @@ func (r *restore) writeLog(ctx context.Context, partition int, header logHeader,
 			err = r.sendChunk(ctx, answer.Subject, chunk)
 		}
 		if err != nil {
+			r.breakOff(answer.Subject)
 			return err
 		}
 	}
 	return r.sendChunk(ctx, answer.Subject, nil)
 }
 
+// breakOff ends a log's restore early. A server left to time out might create the log after its removal.
+func (r *restore) breakOff(subject string) {
+	_ = r.store.try(context.Background(), restoreIdle, func(ctx context.Context) error {
+		if err := r.store.snapshotsDenied(subject); err != nil {
+			return err
+		}
+		return r.store.exchange(ctx, &nats.Msg{Subject: subject}, nil)
+	})
+}
+
 // sendChunk repeats a chunk that nobody heard, as the news of a restore can
 // reach the client before it reaches the client's node. No other is safe to repeat.
 func (r *restore) sendChunk(ctx context.Context, subject string, data []byte) error {
 	s := r.store
-	return s.transferStep(ctx, func(ctx context.Context) error {
+	return s.transferStep(ctx, restoreTimeout, func(ctx context.Context) error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer time.AfterFunc(firstTimeout, func() {
@@ -138,12 +156,9 @@ func (r *restore) sendChunk(ctx context.Context, subject string, data []byte) er
 	})
 }
 
-// commit lists the stream, once all its replicas hold it. It fails if the name has been taken.
-func (r *restore) commit(ctx context.Context) error {
-	if err := inParallel(r.parts, func(part jetstream.StreamConfig) error { return r.store.awaitReplicas(ctx, part) }); err != nil {
-		return err
-	}
-	return r.store.putListing(ctx, r.listing)
+// awaitReplicas returns once all the stream's replicas hold it.
+func (r *restore) awaitReplicas(ctx context.Context) error {
+	return inParallel(r.parts, func(part jetstream.StreamConfig) error { return r.store.awaitReplicas(ctx, part) })
 }
 
 // awaitReplicas waits for the followers of a restored stream, which at first only its leader holds.

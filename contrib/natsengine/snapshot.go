@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"strconv"
 	"strings"
 	"time"
 
@@ -12,9 +13,14 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// transferTimeout bounds each step of a snapshot or a restore. The last includes
-// the target's check of everything that it was sent.
-const transferTimeout = 10 * time.Minute
+const (
+	// snapshotTimeout is how long a server may be silent during a snapshot before it is taken for dead.
+	snapshotTimeout = time.Minute
+	// restoreTimeout bounds each step of a restore. The last includes the target's check of everything that it was sent.
+	restoreTimeout = 10 * time.Minute
+)
+
+var errChunkLost = errors.New("part of the snapshot was lost on its way: try again")
 
 // A snapshotWriter receives a snapshot of one stream: its table, in one or more
 // calls, and then each log.
@@ -62,7 +68,10 @@ func (s *store) snapshotLog(ctx context.Context, l *log, partition int, w snapsh
 		NoConsumers bool   `json:"no_consumers"`
 	}{inbox.Subject, true}
 	var header logHeader
-	err = s.transferStep(ctx, func(ctx context.Context) error { return s.ask(ctx, "STREAM.SNAPSHOT."+l.stream(), request, &header) })
+	receiver := chunkReceiver{store: s, inbox: inbox, reconnects: s.conn.Stats().Reconnects}
+	err = s.transferStep(ctx, snapshotTimeout, func(ctx context.Context) error {
+		return s.ask(ctx, "STREAM.SNAPSHOT."+l.stream(), request, &header)
+	})
 	if err != nil {
 		return err
 	}
@@ -71,7 +80,7 @@ func (s *store) snapshotLog(ctx context.Context, l *log, partition int, w snapsh
 	}
 	return w.writeLog(ctx, partition, header, func(yield func([]byte, error) bool) {
 		for {
-			data, err := s.receiveChunk(ctx, inbox)
+			data, err := receiver.next(ctx)
 			if err == nil && len(data) == 0 || !yield(data, err) || err != nil {
 				return
 			}
@@ -79,10 +88,19 @@ func (s *store) snapshotLog(ctx context.Context, l *log, partition int, w snapsh
 	})
 }
 
-// receiveChunk returns the next chunk, which at the end is empty, and lets the server send another.
-func (s *store) receiveChunk(ctx context.Context, inbox *nats.Subscription) (data []byte, err error) {
-	err = s.transferStep(ctx, func(ctx context.Context) error {
-		chunk, err := inbox.NextMsgWithContext(ctx)
+// A chunkReceiver takes a snapshot from the server. That sends each chunk once, so a loss must be noticed here.
+type chunkReceiver struct {
+	store      *store
+	inbox      *nats.Subscription
+	reconnects uint64 // of the connection, before the snapshot
+	received   int
+}
+
+// next returns the next chunk, which at the end is empty, and lets the server send another.
+func (r *chunkReceiver) next(ctx context.Context) (data []byte, err error) {
+	s := r.store
+	err = s.transferStep(ctx, snapshotTimeout, func(ctx context.Context) error {
+		chunk, err := r.inbox.NextMsgWithContext(ctx)
 		if err != nil {
 			return sendError(err)
 		}
@@ -92,8 +110,14 @@ func (s *store) receiveChunk(ctx context.Context, inbox *nats.Subscription) (dat
 			}
 			return fmt.Errorf("the snapshot failed: %s", chunk.Header.Get("Description"))
 		}
+		if s.conn.Stats().Reconnects != r.reconnects {
+			return errChunkLost
+		}
 		if data = chunk.Data; chunk.Reply == "" {
 			return nil
+		}
+		if r.received++; !strings.HasSuffix(chunk.Reply, "."+strconv.Itoa(r.received)) {
+			return errChunkLost
 		}
 		return sendError(chunk.Respond(nil))
 	})
@@ -101,8 +125,8 @@ func (s *store) receiveChunk(ctx context.Context, inbox *nats.Subscription) (dat
 }
 
 // transferStep makes the one attempt that a step of a snapshot or a restore allows.
-func (s *store) transferStep(ctx context.Context, f attempt) error {
-	if err := s.try(ctx, transferTimeout, f); ctx.Err() == nil {
+func (s *store) transferStep(ctx context.Context, timeout time.Duration, f attempt) error {
+	if err := s.try(ctx, timeout, f); ctx.Err() == nil {
 		return err
 	}
 	return ctx.Err()

@@ -19,8 +19,8 @@ type store struct {
 	*client
 	root     namespace
 	replicas int
-	maxBytes int64  // of each JetStream stream that it creates; 0 for no limit
-	version  string // of the server that runs JetStream
+	maxBytes int64                // of each JetStream stream that it creates; 0 for no limit
+	loadLog  natsconfig.LogLoader // nil unless the server is embedded
 	life     lifetime
 	catalog  *table
 
@@ -31,7 +31,8 @@ type store struct {
 
 func newStore(c *client, config natsconfig.Config) *store {
 	root := namespace(config.Prefix)
-	s := &store{client: c, root: root, replicas: config.Replicas, maxBytes: config.MaxBytes, life: newLifetime(context.Background()), streams: map[string]*storedStream{}}
+	s := &store{client: c, root: root, replicas: config.Replicas, maxBytes: config.MaxBytes, loadLog: config.LoadLog}
+	s.life, s.streams = newLifetime(context.Background()), map[string]*storedStream{}
 	s.catalog = &table{remote{client: c, namespace: root.catalog(), life: s.life}}
 	return s
 }

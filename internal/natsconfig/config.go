@@ -4,6 +4,8 @@
 package natsconfig
 
 import (
+	"io"
+
 	"github.com/eventbus/eventbus/internal/driver"
 	"github.com/eventbus/eventbus/stream"
 )
@@ -21,6 +23,13 @@ type Config struct {
 	// that waiting is useless.
 	Fault func() error
 
+	// LoadLog, if set, restores a log in place of the server's own restore.
+	LoadLog LogLoader
+
 	// Wrap, if set, stands between the engine and its driver.
 	Wrap func(driver.Driver) driver.Driver
 }
+
+// A LogLoader unpacks the snapshot of a JetStream stream, whose configuration is in JSON, into the server's
+// directory. Then it calls create, which makes the server open it. If that fails, it removes the files.
+type LogLoader func(config []byte, snapshot io.Reader, create func() error) error

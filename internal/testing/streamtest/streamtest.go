@@ -41,7 +41,7 @@ func Run(t *testing.T, newEngine func(*testing.T) *stream.Engine) {
 		t.Cleanup(func() { require.NoError(t, e.engine.Close()) })
 		e.ctx = testContext(t)
 		return e
-	}, appendTests, readTests, groupTests, memberTests, failureTests, retryTests, flushTests, retentionTests, configTests)
+	}, appendTests, readTests, groupTests, memberTests, failureTests, retryTests, flushTests, retentionTests, configTests, backupTests)
 }
 
 // runAll runs each test as a subtest named after its function.
