@@ -9,8 +9,8 @@ import (
 )
 
 // SubscribeBatch has h called with up to size events of s at a time, in order. It needs [Buffered] or [Async],
-// and takes what is queued without waiting for more, unless there is a [Linger]. The slice is the bus's again
-// when h returns: to keep it, copy it.
+// and takes what is queued without waiting for more, unless there is a [Linger]. So a batch is never larger
+// than the queue. The slice is the bus's again when h returns: to keep it, copy it.
 //
 // Counts, budgets and failures are still per event, so an error fails each event of the batch. The context
 // has no publisher's values. [Hooks] see one call, as that of the first event.

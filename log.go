@@ -24,8 +24,9 @@ func (last *throttle) allow(now time.Duration) bool {
 	return true
 }
 
-// logFailure leaves the payload out, as it may be large or private.
-func (b *Bus) logFailure(ctx context.Context, f *Failure) {
+// logFailure leaves the payload out, as it may be large or private. It gives the subscription's losses so
+// far, because the line may stand for many.
+func (b *Bus) logFailure(ctx context.Context, f *Failure, counts Counts) {
 	level, message := slog.LevelError, "eventbus: event failed"
 	//nolint:errorlint // a handler's error that wraps one of these is still a failure
 	switch f.Err {
@@ -34,9 +35,14 @@ func (b *Bus) logFailure(ctx context.Context, f *Failure) {
 	case ErrExpired:
 		level, message = slog.LevelWarn, "eventbus: event expired"
 	}
-	b.logError(ctx, level, message, f.Err,
+	attrs := []slog.Attr{
 		slog.String("topic", f.Topic), slog.Uint64("sequence", f.Sequence),
-		slog.String("subscription", f.Name), slog.Uint64("id", uint64(f.Subscription)))
+		slog.String("subscription", f.Name), slog.Uint64("id", uint64(f.Subscription)),
+	}
+	if lost := counts.Failed + counts.Dropped + counts.Expired; lost > 1 {
+		attrs = append(attrs, slog.Group("total", "failed", counts.Failed, "dropped", counts.Dropped, "expired", counts.Expired))
+	}
+	b.logError(ctx, level, message, f.Err, attrs...)
 }
 
 func (b *Bus) logError(ctx context.Context, level slog.Level, message string, err error, attrs ...slog.Attr) {

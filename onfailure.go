@@ -5,6 +5,7 @@ import "log/slog"
 // A pendingFailure is a failure that has yet to be reported to OnFailure or to the log.
 type pendingFailure struct {
 	failure *Failure
+	sub     *Subscription // nil for a key function
 	metadata
 }
 
@@ -16,7 +17,7 @@ func (s *Subscription) failure(e event[any], err error) pendingFailure {
 	if e.wrapped {
 		e.value = e.value.(interface{ payload() any }).payload()
 	}
-	return pendingFailure{&Failure{s.delivery(s.topicOf(&e.stamp), e.sequence), e.value, err}, e.metadata}
+	return pendingFailure{&Failure{s.delivery(s.topicOf(&e.stamp), e.sequence), e.value, err}, s, e.metadata}
 }
 
 // topicOf names the topic of an event, whose stamp may be empty.
@@ -58,7 +59,7 @@ func (b *Bus) report(handler handlerContext, pending []pendingFailure) {
 			if b.onFailure != nil && !fromOnFailure(f.values) {
 				b.onFailure(ctx, f.failure)
 			} else {
-				b.logFailure(ctx, f.failure)
+				b.logFailure(ctx, f.failure, f.sub.Stats().Counts)
 			}
 		})
 		if panicked != nil {

@@ -91,7 +91,10 @@ func (q *queue) abandonLocked(pending []pendingFailure) (abandoned int, _ []pend
 	if q.loading != nil {
 		q.loading.abandoned = true
 	}
-	for q.recallLocked(); q.depth() > 0; abandoned++ {
+	if q.recallLocked(); q.depth() > 0 {
+		q.sub.log = 0 // this is the last chance to log a loss, however recent the last line
+	}
+	for ; q.depth() > 0; abandoned++ {
 		pending = q.loseLocked(pending, keyed.Any, ErrClosed, Counts{Dropped: 1})
 		if q.sub.reason == nil {
 			q.sub.reason = ErrClosed

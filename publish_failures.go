@@ -20,7 +20,7 @@ func (p *publication) failKeyLocked(name string, value any, err error) {
 	b := p.topic.bus
 	b.totals.Failed++
 	f := &Failure{Delivery{Topic: p.topic.name, Sequence: p.sequence, Name: name}, value, err}
-	p.addFailure(pendingFailure{f, p.metadata}, b.shouldReportLocked(&p.topic.keyLog, p.values))
+	p.addFailure(pendingFailure{f, nil, p.metadata}, b.shouldReportLocked(&p.topic.keyLog, p.values))
 }
 
 func (p *publication) failure(s *Subscription, value any, err error) pendingFailure {

@@ -57,8 +57,10 @@ func (b *Bus) Close() error {
 // publishes and for [Async] queues. It does not wait for [Buffered] queues, which stay drainable.
 //
 // If ctx ends first, Shutdown closes the bus, cancels the contexts of Async handlers, drops the events
-// still in their queues with [ErrClosed], and returns a [*ShutdownError]. If ctx is that of a handler
-// which it would wait for, it does nothing and returns [ErrWouldDeadlock].
+// still in their queues with [ErrClosed], and returns a [*ShutdownError]. The cancelled handlers may
+// still be running: call Shutdown again to wait for them, and for [OnFailure] to hear of their events.
+//
+// If ctx is that of a handler which it would wait for, it does nothing and returns [ErrWouldDeadlock].
 func (b *Bus) Shutdown(ctx context.Context) error {
 	if err := b.check(ctx); err != nil {
 		return refuse("shutdown", err)

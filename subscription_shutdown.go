@@ -17,8 +17,9 @@ var errNoSubscription = invalid("the subscription is nil or was not made by Subs
 //   - For [Buffered], it does not wait, and the queue stays drainable.
 //
 // If ctx ends first, Shutdown returns a [*ShutdownError]. It then drops what an Async queue still holds,
-// with [ErrClosed], and cancels the contexts of that subscription's handlers; it cancels no sync handler. If
-// ctx is that of a handler which it would wait for, it does nothing and returns [ErrWouldDeadlock].
+// with [ErrClosed], and cancels the contexts of that subscription's handlers; it cancels no sync handler. A
+// second call waits for them to return. If ctx is that of a handler which it would wait for, it does nothing
+// and returns [ErrWouldDeadlock].
 func (s *Subscription) Shutdown(ctx context.Context) error {
 	switch {
 	case !s.valid():

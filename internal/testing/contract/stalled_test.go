@@ -151,3 +151,16 @@ func TestWaitingCountsThePublishersThatAQueueKeepsOut(t *testing.T) {
 		f.Zero(a.Stats().Waiting)
 	})
 }
+
+func TestTheLogTellsOfAShutdownsLossesHoweverRecentItsLastLine(t *testing.T) {
+	scenario(t, func(f *fixture) {
+		var log strings.Builder
+		f.rebuild(WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+		f.occupy(f.subscribe(f.gate().hold, Async(3)), 0)
+		f.publish(upTo(5)...)
+		f.Error(f.bus.Shutdown(cancelled()))
+		lines := strings.Split(strings.TrimSpace(log.String()), "\n")
+		f.Len(lines, 2)
+		f.Contains(lines[len(lines)-1], "total.dropped=5")
+	})
+}
