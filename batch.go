@@ -85,7 +85,7 @@ func (b *batcher[T]) consume(d *drain) {
 		d.takenLocked(len(batch.Elements))
 		d.unlock()
 		b.handle(d, batch)
-		q.sub.bus.mu.Lock()
+		d.relock()
 		d.settleLocked()
 	}
 }

@@ -21,7 +21,7 @@ type keyedEvents interface {
 	Replaces(keyed.Key) bool
 }
 
-// noRing is the backlog of every keyed buffer. It stays empty and has nothing on loan.
+// noRing is the backlog of every keyed buffer. It is always cramped, and has nothing on loan.
 var noRing ring.Cursor
 
 func newKeyedBuffer[T any, K comparable](s *Subscription, o *options) *keyedBuffer[T, K] {
@@ -37,7 +37,9 @@ func newKeyedBuffer[T any, K comparable](s *Subscription, o *options) *keyedBuff
 
 func (b *keyedBuffer[T, K]) sink() sink[T] { return sink[T]{sub: b.sub, forward: b.push, then: b.key} }
 
-func (b *keyedBuffer[T, K]) push(e event[T], key keyed.Key) (replaced bool) {
+func (b *keyedBuffer[T, K]) push(sequence uint64, v T, values valuer, st stamp, key keyed.Key) (replaced bool) {
+	var e event[T]
+	e.sequence, e.value, e.values, e.stamp = sequence, v, values, st
 	if e.kept {
 		b.events.Seed(key, &e)
 		return false
@@ -52,7 +54,7 @@ func (b *keyedBuffer[T, K]) consume(d *drain) {
 		d.takenLocked(1)
 		d.unlock()
 		b.handle(d, &run)
-		b.sub.bus.mu.Lock()
+		d.relock()
 		d.settleLocked()
 	}
 }

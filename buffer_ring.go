@@ -20,14 +20,16 @@ func newRingBuffer[T any](s *Subscription, o *options) *ringBuffer[T] {
 
 func (b *ringBuffer[T]) sink() sink[T] { return sink[T]{sub: b.sub, ring: b} }
 
-func (b *ringBuffer[T]) push(e *event[T]) {
-	if e.values != nil {
-		b.ring.SetValue(e.values)
+func (b *ringBuffer[T]) push(sequence uint64, v T, values valuer, st stamp, _ keyed.Key) (replaced bool) {
+	if values != nil {
+		b.ring.SetValue(values)
 	}
 	if b.stamped {
-		b.ring.SetStamp(e.stamp)
+		b.ring.SetStamp(st)
 	}
-	*b.ring.Push() = e.entry
+	e := b.ring.Push()
+	e.sequence, e.value = sequence, v
+	return false
 }
 
 // consume takes the oldest event under the mutex, and borrows those behind it to claim one by one without
@@ -41,7 +43,7 @@ func (b *ringBuffer[T]) consume(d *drain) {
 		}
 		d.unlock()
 		b.handle(d, &run)
-		b.sub.bus.mu.Lock()
+		d.relock()
 		d.settleLocked()
 	}
 }

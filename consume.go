@@ -81,6 +81,20 @@ func (d *drain) unlock() {
 	}
 }
 
+// How many loads a drain makes, in a microsecond or two, before it waits for a mutex that is taken.
+const backoffLoads = 4000
+
+// relock takes the mutex again after the handler. A drain that finds it taken first stands back for a moment,
+// touching no shared memory. The publisher then goes on at full speed, and the drain finds more to take at once.
+func (d *drain) relock() {
+	if mu := &d.queue.sub.bus.mu; !mu.TryLock() {
+		for range backoffLoads {
+			d.scope.live()
+		}
+		mu.Lock()
+	}
+}
+
 // settleLocked takes back the borrowed events, counts the last that were handled, and frees their key.
 func (d *drain) settleLocked() {
 	d.queue.recallLocked()

@@ -23,7 +23,7 @@ func HandlerTimeout(d time.Duration) SubscribeOption {
 }
 
 // Retry calls the handler up to attempts times in all for an event, until it succeeds. The pauses between
-// calls double from backoff, with jitter, up to 30 seconds or backoff. It needs [Async].
+// calls double from backoff, with jitter, up to 30 seconds; a longer backoff stays as it is. It needs [Async].
 //
 // The event keeps its turn and its worker meanwhile, and no longer expires. Only its last outcome is counted
 // and reported; [Hooks] see each attempt. A [Permanent] error, a panic, Unsubscribe and the deadline of a

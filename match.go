@@ -49,10 +49,11 @@ func (e Event[T]) payload() any { return e.Value }
 // wrapping returns a sink that passes each payload on as an Event of the named topic.
 func wrapping[T any](to sink[Event[T]], topic string) sink[T] {
 	s := convert(to, func(v T, sequence uint64) Event[T] { return Event[T]{topic, sequence, v} })
-	if forward := s.forward; forward != nil {
-		s.forward = func(e event[T], key keyed.Key) bool {
-			e.wrapped = true
-			return forward(e, key)
+	if s.forward != nil {
+		push := to.pusher()
+		s.forward = func(sequence uint64, v T, values valuer, st stamp, key keyed.Key) bool {
+			st.wrapped = true
+			return push(sequence, Event[T]{topic, sequence, v}, values, st, key)
 		}
 	}
 	if to.plain != nil {

@@ -200,17 +200,23 @@ func offerLocked[T any](p *publication, routes []*route[T], v *T) {
 
 // offerLocked gives the event to the route's queue, if the route is open.
 func (r *route[T]) offerLocked(p *publication, v *T, key keyed.Key) {
-	switch q := r.queue; {
-	case r.Gone():
-	case q.makeRoomLocked(p, key):
-		p.queued++
-		if r.push(event[T]{entry[T]{p.sequence, *v}, p.metadata}, key) {
-			q.sub.countLocked(Counts{Superseded: 1})
-		} else {
-			p.topic.bus.totals.depth++
-			q.pushedLocked(p, key)
+	q := r.queue
+	if r.Gone() {
+		return
+	}
+	if hasRoom := !q.backlog.Cramped() && q.maxAge == 0; !hasRoom && !q.makeRoomLocked(p, key) {
+		if q.refuseLocked(p) {
+			p.addPending(p.failure(q.sub, *v, ErrQueueFull))
 		}
-	case q.refuseLocked(p):
-		p.addPending(p.failure(q.sub, *v, ErrQueueFull))
+		return
+	}
+	if p.queued++; r.ring != nil {
+		r.ring.push(p.sequence, *v, p.values, p.stamp, nil)
+	} else if r.forward(p.sequence, *v, p.values, p.stamp, key) {
+		q.sub.countLocked(Counts{Superseded: 1})
+		return
+	}
+	if p.topic.bus.totals.depth++; !q.attended || q.backlog.Cramped() {
+		q.pushedLocked(p, key)
 	}
 }

@@ -99,7 +99,7 @@ func (r *tableReplay[T, K]) offer(index int, c *choice) (selected bool, failure 
 		return false, &f
 	}
 	if selected {
-		r.route.push(e, c.takeKey())
+		r.route.forward(e.sequence, e.value, nil, e.stamp, c.takeKey())
 	}
 	return selected, nil
 }

@@ -12,8 +12,8 @@ type sink[T any] struct {
 	handler[T] // of a sync subscription
 
 	// A queued subscription is filled through one of these.
-	ring    *ringBuffer[T]                            // if its queue is a ring of Ts
-	forward func(event[T], keyed.Key) (replaced bool) // otherwise
+	ring    *ringBuffer[T] // if its queue is a ring of Ts
+	forward pushFunc[T]    // otherwise
 
 	keep func(T) bool                   // the predicates; nil keeps everything
 	then func(T, *choice) (bool, error) // what follows them, if there is a Merge or a Key
@@ -31,13 +31,16 @@ func (s *sink[T]) selects(v T, c *choice) (bool, error) {
 	return s.then(v, c)
 }
 
-// push adds an event to the queue, which has room for it or one to replace.
-func (s *sink[T]) push(e event[T], key keyed.Key) (replaced bool) {
-	if s.ring == nil {
-		return s.forward(e, key)
+// A pushFunc adds an event to a queue, which has room for it or one to replace. It takes the event in parts, as
+// those travel in registers, where a whole one would be copied at each step.
+type pushFunc[T any] func(sequence uint64, v T, values valuer, st stamp, key keyed.Key) (replaced bool)
+
+// pusher returns the way to fill the queue.
+func (s *sink[T]) pusher() pushFunc[T] {
+	if s.ring != nil {
+		return s.ring.push
 	}
-	s.ring.push(&e)
-	return false
+	return s.forward
 }
 
 // convert returns a sink that makes a U of each T, and passes it on. Predicates and keys run before an
@@ -51,8 +54,9 @@ func convert[T, U any](to sink[U], as func(v T, sequence uint64) U) sink[T] {
 		s.then = func(v T, c *choice) (bool, error) { return to.then(as(v, 0), c) }
 	}
 	if to.sub.queue != nil {
-		s.forward = func(e event[T], key keyed.Key) bool {
-			return to.push(event[U]{entry[U]{e.sequence, as(e.value, e.sequence)}, e.metadata}, key)
+		push := to.pusher()
+		s.forward = func(sequence uint64, v T, values valuer, st stamp, key keyed.Key) bool {
+			return push(sequence, as(v, sequence), values, st, key)
 		}
 	} else {
 		s.full = func(ctx context.Context, e Event[T]) error {

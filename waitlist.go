@@ -156,7 +156,7 @@ func (wl *waitList) serve() { wl.admitAll().wakeAll() }
 
 // admitAll is serve, but leaves the waking to its caller, who may release the mutex first.
 func (wl *waitList) admitAll() (finished *waiter) {
-	for i := 0; i < len(wl.pending); i++ {
+	for i := 0; i < len(wl.pending); i++ { //nolint:intrange // it grows meanwhile
 		q := wl.pending[i]
 		for j := 0; j < len(q.waiting.blocked); {
 			l := q.waiting.blocked[j]
@@ -246,15 +246,23 @@ func (wl *waitList) finish(w *waiter, err error) {
 	if w.line != nil {
 		wl.leave(w)
 	}
-	if w.edge != nil {
-		wl.bus.waits.remove(w.edge)
+	if w.edge != nil || w.keys != nil {
+		wl.unindex(w)
 	}
-	wl.unindexKeys(w)
 	if w.list.Remove(&w.inList); wl.len() == 0 {
 		wl.empty.fire()
 	}
 	w.finished, w.err = true, err
 	w.nextFinished, wl.finished = wl.finished, w
+}
+
+// unindex is kept out of finish, whose frame must leave room on a new worker's stack.
+//
+//go:noinline
+func (wl *waitList) unindex(w *waiter) {
+	if wl.unindexKeys(w); w.edge != nil {
+		wl.bus.waits.remove(w.edge)
+	}
 }
 
 func names(queues []*queue) []string {

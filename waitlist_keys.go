@@ -50,7 +50,7 @@ func (wl *waitList) keyQueued(q *queue, key keyed.Key) {
 }
 
 func (wl *waitList) reviewReplacements() {
-	for i := 0; i < len(wl.replacements); i++ {
+	for i := 0; i < len(wl.replacements); i++ { //nolint:intrange // it grows meanwhile
 		wl.review(wl.replacements[i])
 	}
 	wl.replacements = emptied(wl.replacements)
