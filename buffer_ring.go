@@ -28,7 +28,8 @@ func (b *ringBuffer[T]) push(sequence uint64, v T, values valuer, st stamp, _ ke
 		b.ring.SetStamp(st)
 	}
 	e := b.ring.Push()
-	e.sequence, e.value = sequence, v
+	e.sequence = sequence
+	e.value = v
 	return false
 }
 

@@ -189,7 +189,8 @@ func offerLocked[T any](p *publication, routes []*route[T], v *T) {
 			b.ring.SetValue(p.values)
 		}
 		e := b.ring.Push()
-		e.sequence, e.value = p.sequence, *v
+		e.sequence = p.sequence
+		e.value = *v // by itself, or a large payload is copied twice
 		if pushed++; !b.attended || b.ring.Cramped() {
 			b.pushedLocked(p, nil)
 		}
