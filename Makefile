@@ -7,7 +7,8 @@ APIDIFF := $(CURDIR)/bin/apidiff-$(APIDIFF_VERSION)
 # ./... stops at a nested module, so each target visits every module in turn.
 # Name some to visit only those: make test MODULES=.
 PUBLISHED := . $(patsubst %/go.mod,%,$(wildcard contrib/*/go.mod))
-LIBRARIES := $(filter-out contrib/eventbusd,$(PUBLISHED))
+PROGRAMS := contrib/eventbusd contrib/eventbusctl
+LIBRARIES := $(filter-out $(PROGRAMS),$(PUBLISHED))
 MODULES := $(PUBLISHED) $(patsubst %/go.mod,%,$(wildcard internal/*/*/go.mod))
 each = @set -e; for m in $(1); do echo "== $$m"; (cd $$m; $(2)); done
 
@@ -38,7 +39,7 @@ serve:
 dist:
 	rm -rf dist
 	cd internal/tools/release && go run . $(CURDIR) $(CURDIR)/dist/proxy $(PUBLISHED)
-	cd contrib/eventbusd && go build -trimpath -o $(CURDIR)/dist/ .
+	$(call each,$(PROGRAMS),go build -trimpath -o $(CURDIR)/dist/ .)
 
 portable:
 	cd internal/tools/release && for os in windows darwin; do go run ./typecheck $$os $(abspath $(MODULES)) || exit; done
