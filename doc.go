@@ -11,11 +11,11 @@
 //	report, err := orders.Publish(ctx, order)
 //	err = bus.Shutdown(ctx)
 //
-// A subscription joins a selection of events to a way of delivering them. The selections
-// are a topic, [Source.Where], [OfType], [Match], [Merge], [Index] and
-// [RangeIndex]; a [State] or a [Table] gives the current values first, to a queue. Delivery is sync, [Buffered] or [Async],
-// to a handler, to a batch handler ([SubscribeBatch]) or to a channel ([Chan]). The options [Workers], [Key],
-// [Coalesce], [Linger], [HandlerTimeout] and [Retry] combine with them and with each other.
+// A subscription joins a selection of events to a way of delivering them. The selections are a topic,
+// [Source.Where], [OfType], [Match], [Merge], [Index] and [RangeIndex]; a [State] or a [Table] gives the
+// current values first. Delivery is sync, [Buffered] or [Async], to a handler, to a batch handler
+// ([SubscribeBatch]) or to a channel ([Chan]). The options [Workers], [Key], [Coalesce], [Linger],
+// [HandlerTimeout] and [Retry] combine, and Subscribe refuses a combination that makes no sense.
 //
 // The bus keeps nothing across a restart. For replay and durability, see package stream.
 //
@@ -41,10 +41,11 @@
 //
 // # Queues
 //
-// A queue never holds more than its capacity, and an event leaves it when its handler starts. By default
-// a full queue drops the new event, for its own subscription only; [OnFull] offers three other policies,
-// of which only [Block] can make a publisher wait. Every event offered to a queue ends in exactly one of
-// the six [Counts]. An idle subscription has no timer, and no goroutine unless it is a Chan.
+// A queue never holds more than its capacity, besides the kept events of a State or a Table, and an event
+// leaves it when its handler starts. By default a full queue drops the new event, for its own subscription
+// only; [OnFull] offers three other policies, of which only [Block] can make a publisher wait. Every event
+// offered to a queue ends in exactly one of the six [Counts]. An idle subscription has no timer, and no
+// goroutine unless it is a Chan.
 //
 // # Waiting for room
 //
@@ -61,7 +62,7 @@
 // with its payload. Without OnFailure it is logged instead, at most once a second for each subscription,
 // except that what [DropOldest] evicts is only counted.
 //
-// Misuse is [ErrInvalid], never a panic.
+// Misuse is [ErrInvalid], never a panic, except in [MustTopic].
 //
 // # Handlers and their contexts
 //
@@ -76,10 +77,10 @@
 // Contexts are allocated 16 at a time, so one that is kept may keep those of 15 other publishes alive.
 //
 // A sync handler's context derives from the publisher's. A queued handler's has the publisher's values,
-// but the cancellation, deadline and cause of its drainer; for Async, only a Shutdown that runs out
-// of time cancels it (a subscription that ended while the bus was open may be beyond its reach).
-// When queued handlers publish one after another, values are passed on through
-// 32 queues. After that the older ones are let go, so that an endless chain holds bounded memory.
+// but the cancellation, deadline and cause of its drainer. For Async, only a Shutdown that runs out of time
+// cancels it; if its subscription ended while the bus was open, that may not wake what already waits on it.
+// When queued handlers publish one after another, values are passed on through 32 queues. After that the
+// older ones are let go, so that an endless chain holds bounded memory.
 //
 // # Ending
 //

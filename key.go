@@ -1,10 +1,6 @@
 package eventbus
 
-import (
-	"reflect"
-
-	"github.com/eventbus/eventbus/internal/keyed"
-)
+import "reflect"
 
 // Key gives each event a key, for [Workers] to keep in order and for [Coalesce] to replace by. It needs one
 // of them. T must be the type that the handler takes, or for a batch that of one event.
@@ -86,19 +82,4 @@ func checkKey[T any](o *options) {
 		want := reflect.TypeFor[T]()
 		o.reject("Key takes a %v, but the events are of type %v: give it a func(%[2]v)", o.key.takes(), want)
 	}
-}
-
-// boxKey puts k in a box that lasts until c is reset.
-func boxKey[K comparable](c *choice, k K) keyed.Key {
-	if c.used == len(c.boxes) {
-		c.boxes = append(c.boxes, nil)
-	}
-	box, ok := c.boxes[c.used].(*keyed.Box[K])
-	if !ok {
-		box = new(keyed.Box[K])
-		c.boxes[c.used] = box
-	}
-	c.used++
-	box.Key = k
-	return box
 }

@@ -3,8 +3,6 @@ package eventbus
 import (
 	"context"
 	"reflect"
-
-	"github.com/eventbus/eventbus/internal/keyed"
 )
 
 var errNilPayload = invalid("nil payload")
@@ -23,8 +21,8 @@ func Publish[T any](ctx context.Context, t *Topic[T], v T) (Report, error) { ret
 //
 // A nil pointer or nil interface is [ErrInvalid]. Recipients share whatever v points to.
 func (t *Topic[T]) Publish(ctx context.Context, v T) (report Report, err error) {
-	// This is the one path that every event takes. It is one function because each call that it
-	// made would add a twentieth to the time of a sync publish.
+	// This is the one path that every event takes. Its steps share one frame, which makes a sync publish
+	// markedly quicker.
 	switch {
 	case !t.valid():
 		return report, refuse("publish", errNoTopic)
@@ -160,7 +158,7 @@ func (t *Topic[T]) admitLocked(p *publication, v *T, chosen *selection[T]) []*ro
 	// There is user code to run. Make its context, and count the publish as running.
 	switch {
 	case p.bare:
-		s := b.scopes.bare.take(64)
+		s := b.scopes.bare.take(plainBlock)
 		p.scope, p.mark = s, &s.mark
 	case p.innermost == nil:
 		s := b.scopes.root.Get().take(contextBlock)
@@ -173,51 +171,4 @@ func (t *Topic[T]) admitLocked(p *publication, v *T, chosen *selection[T]) []*ro
 	p.cohort.started++
 	p.mark.who, p.mark.cohort = b.nest(p.caller), p.cohort.id
 	return handlers
-}
-
-// offerLocked gives the event to the queue of each open route. None of them has a Key.
-func offerLocked[T any](p *publication, routes []*route[T], v *T) {
-	pushed := 0
-	for _, r := range routes {
-		b := r.ring
-		if b == nil || b.ring.Cramped() || b.stamped || r.Gone() {
-			r.offerLocked(p, v, nil)
-			continue
-		}
-		// What that would do for a ring with a free slot, without its calls and copies.
-		if p.values != nil {
-			b.ring.SetValue(p.values)
-		}
-		e := b.ring.Push()
-		e.sequence = p.sequence
-		e.value = *v // by itself, or a large payload is copied twice
-		if pushed++; !b.attended || b.ring.Cramped() {
-			b.pushedLocked(p, nil)
-		}
-	}
-	p.queued += pushed
-	p.topic.bus.totals.depth += pushed
-}
-
-// offerLocked gives the event to the route's queue, if the route is open.
-func (r *route[T]) offerLocked(p *publication, v *T, key keyed.Key) {
-	q := r.queue
-	if r.Gone() {
-		return
-	}
-	if hasRoom := !q.backlog.Cramped() && q.maxAge == 0; !hasRoom && !q.makeRoomLocked(p, key) {
-		if q.refuseLocked(p) {
-			p.addPending(p.failure(q.sub, *v, ErrQueueFull))
-		}
-		return
-	}
-	if p.queued++; r.ring != nil {
-		r.ring.push(p.sequence, *v, p.values, p.stamp, nil)
-	} else if r.forward(p.sequence, *v, p.values, p.stamp, key) {
-		q.sub.countLocked(Counts{Superseded: 1})
-		return
-	}
-	if p.topic.bus.totals.depth++; !q.attended || q.backlog.Cramped() {
-		q.pushedLocked(p, key)
-	}
 }

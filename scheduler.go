@@ -94,7 +94,7 @@ func (s *scheduler) work() {
 func (s *scheduler) beginLocked(q *queue) (d *drain) {
 	q.scheduled = false
 	if q.running++; q.running == 1 {
-		q.scope = s.scopes.take(64)
+		q.scope = s.scopes.take(plainBlock)
 		q.scope.Context, q.scope.queue, q.scope.who = (*asyncContext)(q), q, s.bus.number
 	}
 	if last := len(s.drains) - 1; last >= 0 {

@@ -46,37 +46,6 @@ type fault[T any] struct {
 	err     error
 }
 
-// A choice is what the routes that are asked about one event share, whatever their types.
-type choice struct {
-	key     keyed.Key // of the route that is being asked
-	boxes   []keyed.Key
-	used    int          // of the boxes
-	visited map[any]bool // the merges that the event has passed, and the merged subscriptions that have decided
-}
-
-func (c *choice) takeKey() (key keyed.Key) {
-	key, c.key = c.key, nil
-	return key
-}
-
-func (c *choice) firstVisit(place any) bool {
-	if c.visited == nil {
-		c.visited = map[any]bool{}
-	}
-	first := !c.visited[place]
-	c.visited[place] = true
-	return first
-}
-
-func (c *choice) reset() {
-	for _, box := range c.boxes[:c.used] {
-		box.Clear()
-	}
-	if c.key, c.used = nil, 0; len(c.visited) > 0 {
-		clear(c.visited)
-	}
-}
-
 // choose runs the key functions and predicates. The caller should release the result.
 func (t *Topic[T]) choose(from *selectors[T], v *T) *selection[T] {
 	s, _ := t.selections.Get().(*selection[T])

@@ -21,6 +21,9 @@ func (s *slab[T]) take(blockSize int) *T {
 	return &s.block[s.used-1]
 }
 
+// How many handler contexts that refer to none of the user's memory share a block.
+const plainBlock = 64
+
 // How many handler contexts that refer to publishers' contexts share a block. None of those derives from
 // another handler's, or one block could keep an earlier one alive, and that another, without end.
 const contextBlock = 16

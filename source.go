@@ -62,6 +62,7 @@ func (o *origin) topicsLocked() []*topic {
 	return slices.DeleteFunc(slices.Clone(o.bus.registry.topics), func(t *topic) bool { return !o.covers(t) })
 }
 
+// resolve is s.resolve for a source that may be nil.
 func resolve[T any](s Source[T]) source[T] {
 	if s == nil {
 		return source[T]{err: invalid("nil source")}
