@@ -88,13 +88,10 @@ func (s *Stream[T]) AppendMessages(ctx context.Context, ms ...Message[T]) (recei
 // prepare validates v, derives a key and an ID that are missing, and returns the partition.
 func (s *Stream[T]) prepare(ctx context.Context, v T, key, id *string) (_ int, err error) {
 	defer refusePanic(&err)
-	if s.mayBeNil && isNil(v) {
-		return 0, invalid("nil payload")
-	}
 	c := &s.config
-	if c.Validate != nil {
-		if err := c.Validate(v); err != nil {
-			return 0, invalid("%w", err)
+	if s.mayBeNil || c.Validate != nil {
+		if err := s.validate(v); err != nil {
+			return 0, err
 		}
 	}
 	if *key == "" && c.Key != nil {
@@ -107,6 +104,28 @@ func (s *Stream[T]) prepare(ctx context.Context, v T, key, id *string) (_ int, e
 		return 0, firstError(checkSize("the key", len(*key), driver.MaxKey), checkSize("the ID", len(*id), driver.MaxKey))
 	}
 	return s.route(ctx, *key, *id)
+}
+
+// validate may panic.
+func (s *Stream[T]) validate(v T) error {
+	if s.mayBeNil && isNil(v) {
+		return invalid("nil payload")
+	}
+	if s.config.Validate != nil {
+		if err := s.config.Validate(v); err != nil {
+			return invalid("%w", err)
+		}
+	}
+	return nil
+}
+
+// checkAndEncode makes v the payload of e, if it could be appended.
+func (s *Stream[T]) checkAndEncode(e *driver.Entry, v T) (err error) {
+	defer refusePanic(&err)
+	if err := s.validate(v); err != nil {
+		return err
+	}
+	return s.encode(e, v)
 }
 
 func isNil(v any) bool {

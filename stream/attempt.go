@@ -30,8 +30,8 @@ func (l *partitionClaim) logAttempt(a *attempt) *slog.Logger {
 func (l *partitionClaim) begin(a *attempt) (failure, err error) {
 	if a.at.RetryAt != 0 {
 		// A former holder left this pause, and its clock may be ahead of this one.
-		pause := min(a.at.untilRetry(), l.session.policy.MaxBackoff)
-		if err := l.pause(a, time.Now().Add(pause)); err != nil {
+		pause := min(a.at.untilRetry(), l.session.policy().MaxBackoff)
+		if err := l.awaitRetry(a, time.Now().Add(pause), true); err != nil {
 			return nil, err
 		}
 	}
@@ -41,10 +41,20 @@ func (l *partitionClaim) begin(a *attempt) (failure, err error) {
 	return nil, l.ctx.Err()
 }
 
-// pause waits on the monotonic clock. RetryAt serves only a later holder.
-func (l *partitionClaim) pause(a *attempt, until time.Time) error {
+// awaitRetry waits on the monotonic clock. RetryAt serves only a later holder.
+// A backoff is cut short if MaxBackoff is lowered meanwhile.
+func (l *partitionClaim) awaitRetry(a *attempt, until time.Time, backoff bool) error {
 	defer l.rest()()
-	if err := sleep(l.ctx, time.Until(until)); err != nil {
+	for left := time.Until(until); left > 0 && l.ctx.Err() == nil; left = time.Until(until) {
+		view := l.session.roster.latest()
+		if backoff && left > view.Policy.MaxBackoff {
+			left, until = view.Policy.MaxBackoff, time.Now().Add(view.Policy.MaxBackoff)
+		}
+		waiting, cancel := view.untilNewRetries(l.ctx)
+		_ = sleep(waiting, left)
+		cancel()
+	}
+	if err := l.ctx.Err(); err != nil {
 		return err
 	}
 	a.at.RetryAt = 0
@@ -60,7 +70,7 @@ func (l *partitionClaim) fail(a *attempt, cause error) (again bool, err error) {
 		return false, err // a member that is stopping uses no attempt
 	}
 	counted := a.at.Trying
-	a.at.Trying = false
+	a.at.Trying, a.at.LastError = false, causeText(cause)
 	a.place(a.at)
 	if counted {
 		if err := l.endCountedCall(); err != nil {
@@ -68,7 +78,7 @@ func (l *partitionClaim) fail(a *attempt, cause error) (again bool, err error) {
 		}
 	}
 
-	pause, used, again := s.policy.afterFailure(a.at.attempt(), cause)
+	pause, used, again := s.policy().afterFailure(a.at.attempt(), cause)
 	if !again {
 		return l.giveUp(a, cause)
 	}
@@ -87,7 +97,7 @@ func (l *partitionClaim) fail(a *attempt, cause error) (again bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	return true, l.pause(a, due)
+	return true, l.awaitRetry(a, due, used)
 }
 
 // giveUp is fail for the last attempt.
@@ -119,6 +129,7 @@ func (l *partitionClaim) deadLetter(a *attempt, cause error) (stored bool, err e
 	s := l.session
 	waiting := l.ctx
 	for blocked := false; ; blocked = true {
+		view := s.roster.latest()
 		var revision uint64
 		err := s.store.retry(s.open, func() (err error) {
 			revision, err = s.addLetter(s.life, Position{l.partition, a.entry.Offset}, a.entry, *a.at, cause)
@@ -130,7 +141,7 @@ func (l *partitionClaim) deadLetter(a *attempt, cause error) (stored bool, err e
 		if !blocked {
 			if !isPermanent(cause) {
 				var cancel context.CancelFunc
-				waiting, cancel = context.WithTimeout(l.ctx, s.policy.MaxBackoff)
+				waiting, cancel = context.WithTimeout(l.ctx, view.Policy.MaxBackoff)
 				defer cancel()
 			}
 			l.block(+1)
@@ -140,7 +151,7 @@ func (l *partitionClaim) deadLetter(a *attempt, cause error) (stored bool, err e
 				return false, err
 			}
 		}
-		err = s.store.retry(waiting, func() error { return s.store.table.Wait(waiting, s.id.lettersKey(), revision) })
+		err = s.awaitLetterRoom(waiting, view, revision)
 		if waiting.Err() != nil {
 			return false, l.ctx.Err()
 		}
@@ -148,6 +159,17 @@ func (l *partitionClaim) deadLetter(a *attempt, cause error) (stored bool, err e
 			return false, err
 		}
 	}
+}
+
+// awaitLetterRoom returns when the list of dead letters has left the revision, or its limit may have left the view's.
+func (s *session) awaitLetterRoom(ctx context.Context, view *rosterView, revision uint64) error {
+	ctx, cancel := view.untilNewRetries(ctx)
+	defer cancel()
+	err := s.store.retry(ctx, func() error { return s.store.table.Wait(ctx, s.id.lettersKey(), revision) })
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
 }
 
 // announceBlock makes it known that the partition waits for room for a dead letter.

@@ -181,8 +181,14 @@ func (l *partitionClaim) reader() driver.Reader {
 // reach moves at up to the entry that was read next.
 func (l *partitionClaim) reach(at *cursor, e *driver.Entry) {
 	if gap := at.reach(e.Offset); gap > 0 {
-		l.session.log().Warn("events were removed before the group read them",
-			"partition", l.partition, "offset", e.Offset-gap, "lost", gap)
+		l.session.logGap(Position{l.partition, e.Offset}, gap)
+	}
+}
+
+// logGap tells of the events, if any, that were removed unread just before p.
+func (g *group) logGap(p Position, gap uint64) {
+	if gap > 0 {
+		g.log().Warn("events were removed before the group read them", "partition", p.Partition, "offset", p.Offset-gap, "lost", gap)
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 // Partitions, MaxEvents, MaxAge, DedupeWindow and OnFull are stored with the
 // stream. Left at zero they take the stored value, or the default for a new
 // stream. Otherwise they replace it, except that Partitions cannot change.
+// So an Open with MustExist and one setting changes that setting alone.
 type Config[T any] struct {
 	// Partitions is how many logs the stream has, and so how many events a
 	// group can handle at once: 1 by default, 1,024 at most.
@@ -51,7 +52,8 @@ type Config[T any] struct {
 	// event is unread. The default is [Reject].
 	OnFull Overflow
 
-	// Metadata is stored when the stream is created. That of a later Open is ignored.
+	// Metadata is stored when the stream is created. That of a later Open is
+	// ignored: use [Stream.SetMetadata].
 	Metadata map[string]string
 
 	// MustExist makes Open return [ErrNotFound] rather than create the stream.

@@ -4,13 +4,37 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 
 	"github.com/eventbus/eventbus/internal/driver"
 )
 
-// configure stores the settings if they differ from the stored ones.
-func (s *store) configure(ctx context.Context, want driver.Settings) error {
+// SetMetadata stores one entry of the stream's metadata, and leaves the others as
+// they are. An empty value deletes the entry. [Stats] and handles that are opened
+// later show the change. Beyond 64 entries or 64 KiB it returns [ErrTooLarge].
+func (s *Stream[T]) SetMetadata(ctx context.Context, key, value string) (err error) {
+	if s.unmade() {
+		return errNoStream
+	}
+	defer annotate(&err, s.name, "set metadata")
+	if err := checkContext(ctx); err != nil {
+		return err
+	}
+	return s.stored.Configure(ctx, func(settings driver.Settings) (driver.Settings, error) {
+		metadata := map[string]string{}
+		maps.Copy(metadata, settings.Metadata)
+		if metadata[key] = value; value == "" {
+			delete(metadata, key)
+		}
+		settings.Metadata = cloneMap(metadata)
+		return settings, checkMap("metadata", metadata, driver.MaxMetadata)
+	})
+}
+
+// configure stores what change makes of the settings, if that differs.
+func (s *store) configure(ctx context.Context, change func(driver.Settings) driver.Settings) error {
+	want := change(s.settings)
 	if want.Partitions != s.settings.Partitions {
 		return fmt.Errorf("%w: the stream has %d partitions, not %d", ErrConfigMismatch, s.settings.Partitions, want.Partitions)
 	}
@@ -19,7 +43,10 @@ func (s *store) configure(ctx context.Context, want driver.Settings) error {
 	}
 	limit := uint64(want.MaxEvents)
 	lowering := want.MaxEvents < s.settings.MaxEvents && want.OnFull != driver.DropOldest
-	s.settings = want
+	changeStored := func(stored driver.Settings) (driver.Settings, error) {
+		s.settings = change(stored)
+		return s.settings, nil
+	}
 
 	// The driver refuses a limit that a partition exceeds, as it may again after appends that follow the trim.
 	// Each further attempt leaves more room for those.
@@ -31,7 +58,7 @@ func (s *store) configure(ctx context.Context, want driver.Settings) error {
 				return err
 			}
 		}
-		if err = s.stored.Configure(ctx, want); !errors.Is(err, ErrFull) {
+		if err = s.stored.Configure(ctx, changeStored); !errors.Is(err, ErrFull) {
 			return err
 		}
 	}

@@ -36,7 +36,13 @@ func (g *Group[T]) Consume(ctx context.Context, h eventbus.Handler[Record[T]], o
 	case h == nil:
 		return invalid("nil handler")
 	}
-	work := func(l *partitionClaim) error { return g.deliver(l, &consumer[T]{group: g, handler: h, claim: l}) }
+	work := func(l *partitionClaim) error {
+		c := &consumer[T]{group: g, handler: h, claim: l}
+		if err := g.redeliver(l, c.receiveLetter); err != nil {
+			return err
+		}
+		return g.deliver(l, c)
+	}
 
 	for ctx.Err() == nil {
 		var s *session
@@ -80,6 +86,15 @@ func (c *consumer[T]) place(at *cursor) {
 
 func (c *consumer[T]) receive(r *Record[T], _ *driver.Entry, _ *cursor) error {
 	return c.group.handle(c.claim.session.life, c.handler, r)
+}
+
+func (c *consumer[T]) receiveLetter(r *Record[T], settle func(failure error) error) error {
+	if err := c.claim.ctx.Err(); err != nil {
+		return err
+	}
+	failure := errGoexit
+	apart(func() { failure = c.receive(r, nil, nil) })
+	return settle(failure)
 }
 
 func (c *consumer[T]) passed(at *cursor) error {

@@ -48,13 +48,13 @@ func (c *cursor) dropSuspicion() { c.Suspect, c.Unplaced, c.Placed, c.Trying = 0
 // beginCountedCall is begin for a suspect event.
 func (l *partitionClaim) beginCountedCall(a *attempt) (failure, err error) {
 	s := l.session
-	limit := uint32(min(max(s.policy.Attempts, minCrashes), Forever))
+	limit := uint32(min(max(s.policy().Attempts, minCrashes), Forever))
 	if a.at.Crashes >= limit {
 		return Permanent(fmt.Errorf("%d members died while handling the event", a.at.Crashes)), nil
 	}
 	a.place(a.at)
 	last := a.at.Crashes+uint32(a.at.Unplaced)+1 >= limit
-	if err := s.store.engine.suspects.enter(l.ctx, l, last, s.policy.SessionTimeout); err != nil {
+	if err := s.store.engine.suspects.enter(l.ctx, l, last, s.membership.Timeout); err != nil {
 		return nil, err
 	}
 	a.at.Trying = true

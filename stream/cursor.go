@@ -2,6 +2,7 @@ package stream
 
 import (
 	"math"
+	"net/url"
 	"strconv"
 	"time"
 )
@@ -16,6 +17,7 @@ type cursor struct {
 	Unreported uint64 `json:"unreported,omitempty"` // those of them that no handled record has told of
 	Failures   uint64 `json:"failures,omitempty"`   // failed attempts at Next
 	RetryAt    uint64 `json:"retry_at,omitempty"`   // Unix nanoseconds
+	LastError  text   `json:"last_error,omitempty"` // of the event at Next
 
 	// These find an event that kills its member: see crash.go.
 	Suspect  uint64 `json:"suspect,omitempty"`  // a member died at some offset below this
@@ -42,6 +44,9 @@ func (c *cursor) appendJSON(b []byte) []byte {
 	optional(`,"unreported":`, c.Unreported)
 	optional(`,"failures":`, c.Failures)
 	optional(`,"retry_at":`, c.RetryAt)
+	if c.LastError != "" {
+		b = append(append(append(b, `,"last_error":"`...), url.QueryEscape(string(c.LastError))...), '"')
+	}
 	optional(`,"suspect":`, c.Suspect)
 	optional(`,"crashes":`, uint64(c.Crashes))
 	optional(`,"unplaced":`, uint64(c.Unplaced))
@@ -71,6 +76,7 @@ func (c *cursor) reach(offset uint64) (gap uint64) {
 // advance moves c to a later offset, and forgets what concerned the event at Next.
 func (c *cursor) advance(to uint64) {
 	c.Next, c.Failures, c.RetryAt, c.Crashes, c.Trying, c.Blocked = to, 0, 0, 0, false, false
+	c.LastError = ""
 	if to >= c.Suspect {
 		c.dropSuspicion()
 	}
@@ -96,6 +102,14 @@ var wallClock = time.Now
 // retryAfter notes that the event is to be tried again after a pause, and so needs no dead letter.
 func (c *cursor) retryAfter(pause time.Duration) {
 	c.RetryAt, c.Blocked = uint64(wallClock().UnixNano())+uint64(pause), false
+}
+
+// retryTime returns RetryAt, or the zero time.
+func (c *cursor) retryTime() time.Time {
+	if c.RetryAt == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, int64(min(c.RetryAt, math.MaxInt64)))
 }
 
 // untilRetry returns how long it is until RetryAt, by the wall clock.

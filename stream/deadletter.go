@@ -1,24 +1,17 @@
 package stream
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
-	"strings"
-	"time"
 
 	"github.com/eventbus/eventbus"
 	"github.com/eventbus/eventbus/internal/driver"
 )
 
-const (
-	// maxDeadLetters keeps a group's list of them within one stored value.
-	maxDeadLetters = 30_000
-	maxCause       = 1024
-)
+// maxDeadLetters keeps a group's list of them within one stored value.
+const maxDeadLetters = 30_000
 
 // A DeadLetter is a record that its group gave up on. It is a copy, which
 // outlasts the stream's retention. Attempt is the attempt that failed last.
@@ -28,25 +21,6 @@ type DeadLetter[T any] struct {
 	Cause string
 	// Raw holds the stored payload if it does not decode into Value.
 	Raw []byte
-}
-
-// A letter is stored as a line of JSON, followed by the payload.
-type letter struct {
-	Key     text      `json:"key,omitempty"`
-	ID      text      `json:"id,omitempty"`
-	Time    time.Time `json:"time"`
-	Headers textMap   `json:"headers,omitempty"`
-	Attempt int       `json:"attempt"`
-	Lost    uint64    `json:"lost,omitempty"`
-	Cause   text      `json:"cause"`
-}
-
-// encodeLetter returns the stored form of the dead letter for e, at which the cursor stands.
-func encodeLetter(e *driver.Entry, at cursor, cause error) (driver.Item, error) {
-	why := fmt.Sprint(cause)
-	why = strings.ToValidUTF8(why[:min(len(why), maxCause)], "")
-	data, err := json.Marshal(letter{text(e.Key), text(e.ID), e.Time.UTC(), e.Headers, at.attempt(), at.Unreported, text(why)})
-	return withPayload(append(data, '\n'), e), err
 }
 
 // among returns the positions that are also in chosen, keeping their order.
@@ -63,31 +37,72 @@ func among(positions, chosen []Position) (both []Position) {
 	return both
 }
 
-// A storedLetter is a dead letter as it was found.
-type storedLetter[T any] struct {
+var errNoLetter = fmt.Errorf("%w: the group has no dead letter there", ErrNotFound)
+
+// A decodedLetter is a dead letter as it was found.
+type decodedLetter[T any] struct {
 	DeadLetter[T]
 	revision uint64 // 0 if it is gone
 	unfit    error  // why it has no Value
 }
 
-func (g *Group[T]) loadLetter(ctx context.Context, p Position) (d storedLetter[T], err error) {
-	key := g.id.letterKey(p)
-	item, err := g.store.table.Get(ctx, key)
-	if err := firstError(err, ctx.Err()); err != nil || item.Revision == 0 {
+func (g *Group[T]) loadLetter(ctx context.Context, p Position) (d decodedLetter[T], err error) {
+	l, err := g.readLetter(ctx, p)
+	if err != nil || l.revision == 0 {
 		return d, err
 	}
-	var l letter
-	head, data, _ := bytes.Cut(item.Data, []byte("\n"))
-	if err := parse(key, head, &l); err != nil {
-		return d, err
-	}
-	e := driver.Entry{Key: string(l.Key), ID: string(l.ID), Time: l.Time, Headers: l.Headers, Offset: p.Offset}
-	restorePayload(&e, item, data)
-	d.revision, d.Attempt, d.Lost, d.Cause = item.Revision, l.Attempt, l.Lost, string(l.Cause)
-	if d.unfit = g.stream.decode(&d.Record, p.Partition, &e); d.unfit != nil {
-		d.Raw, _ = payload(&e) // a value kept in memory may have no encoding at all
+	d.revision, d.Attempt, d.Lost, d.Cause = l.revision, l.Attempt, l.Lost, string(l.Cause)
+	if d.unfit = g.stream.decode(&d.Record, p.Partition, &l.entry); d.unfit != nil {
+		d.Raw, _ = payload(&l.entry) // a value kept in memory may have no encoding at all
 	}
 	return d, nil
+}
+
+// DeadLetter returns the dead letter at p, or [ErrNotFound].
+func (g *Group[T]) DeadLetter(ctx context.Context, p Position) (_ DeadLetter[T], err error) {
+	if g.unmade() {
+		return DeadLetter[T]{}, errNoGroup
+	}
+	defer g.annotate(&err, "read a dead letter")
+	if err := g.checkLetterCall(ctx, p); err != nil {
+		return DeadLetter[T]{}, err
+	}
+	d, err := g.loadLetter(ctx, p)
+	if err == nil && d.revision == 0 {
+		err = errNoLetter
+	}
+	return d.DeadLetter, err
+}
+
+func (g *group) checkLetterCall(ctx context.Context, p Position) error {
+	if err := firstError(checkContext(ctx), g.store.checkPartition(p.Partition)); err != nil {
+		return err
+	}
+	return g.checkExists(ctx)
+}
+
+// Amend replaces the payload of the dead letter at p, even one that does not
+// decode, or returns [ErrNotFound]. It checks v as [Stream.Append] does. The
+// letter keeps its key, ID, time, headers and cause, and the event in the stream
+// does not change. Follow it with [Group.Requeue] or [Group.Redrive].
+func (g *Group[T]) Amend(ctx context.Context, p Position, v T) (err error) {
+	if g.unmade() {
+		return errNoGroup
+	}
+	defer g.annotate(&err, "amend")
+	if err := g.checkLetterCall(ctx, p); err != nil {
+		return err
+	}
+	var amended driver.Entry
+	if err := g.stream.checkAndEncode(&amended, v); err != nil {
+		return err
+	}
+	amendment := newToken()
+	l, err := g.updateLetter(ctx, p, func(l *storedLetter) { l.Amendment, l.Calls, l.entry = amendment, 0, amended })
+	if err == nil && l.revision == 0 {
+		err = errNoLetter
+	}
+	return err
 }
 
 // DeadLetters yields the group's dead letters, oldest first. An error is the
@@ -102,7 +117,7 @@ func (g *Group[T]) DeadLetters(ctx context.Context) iter.Seq2[DeadLetter[T], err
 		// A process that died while removing letters left them on the list. A later call makes up for a failure here.
 		defer func() { _ = removal.flush(ctx) }()
 		for i := 0; i < len(positions) && err == nil; i++ {
-			var d storedLetter[T]
+			var d decodedLetter[T]
 			switch d, err = g.loadLetter(ctx, positions[i]); {
 			case err != nil:
 			case d.revision == 0:
@@ -128,6 +143,7 @@ func (g *Group[T]) DeadLetters(ctx context.Context) iter.Seq2[DeadLetter[T], err
 // Redrive runs on the caller's goroutine and needs no membership, so it is not
 // ordered against the group's members, or against another Redrive. While it
 // runs, the count in [GroupStats] may trail by a second and one call of h.
+// To have the members try a letter instead, use [Group.Requeue].
 func (g *Group[T]) Redrive(ctx context.Context, h eventbus.Handler[Record[T]], only ...Position) (n int, err error) {
 	if g.unmade() {
 		return 0, errNoGroup

@@ -2,7 +2,6 @@ package stream
 
 import (
 	"errors"
-	"sync"
 
 	"github.com/eventbus/eventbus/internal/driver"
 )
@@ -55,9 +54,7 @@ func (g *Group[T]) deliver(l *partitionClaim, to receiver[T]) (err error) {
 	d.at.Unplaced = min(d.at.Unplaced, to.tolerance())
 	// User code may end the goroutine. The next carries on from the same event.
 	for returned := false; !returned; {
-		var wg sync.WaitGroup
-		wg.Go(func() { err, returned = d.run(), true })
-		wg.Wait()
+		apart(func() { err, returned = d.run(), true })
 	}
 	return err
 }

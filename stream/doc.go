@@ -26,6 +26,12 @@
 // If there are none, [Config.OnFull] decides. An unread event is removed only
 // by [DropOldest] or [Config.MaxAge], and the next [Record] counts it in Lost.
 //
+// # Repair
+//
+// [Stats] say why a group lags. While its members run, any process can
+// [Group.Pause] it, [Group.Move] it, [Group.Skip] an event, and [Group.Amend] and
+// [Group.Requeue] its dead letters. No other group notices.
+//
 // # Shutdown
 //
 // [Group.Flush] waits for a group to catch up.

@@ -12,7 +12,7 @@ import (
 // the first live one. That one does the same, so all are covered at the cost
 // of one read a member.
 func (s *session) evictExpired() {
-	monitor := leaseMonitor{group: s.group}
+	monitor := leaseMonitor{group: s.group, interval: s.beat()}
 	for {
 		_, err := monitor.check(s.life, s.roster.latest().after(s.membership.Lease))
 		if err != nil && s.life.Err() == nil {
@@ -39,7 +39,8 @@ func (v *rosterView) after(lease string) iter.Seq[membership] {
 // A leaseMonitor remembers how long leases have stood still.
 type leaseMonitor struct {
 	*group
-	silent map[string]silence // by lease
+	interval time.Duration      // between checks
+	silent   map[string]silence // by lease
 }
 
 type silence struct {
@@ -53,6 +54,9 @@ type silence struct {
 func (lm *leaseMonitor) check(ctx context.Context, members iter.Seq[membership]) (alive bool, err error) {
 	silent, expired := map[string]silence{}, map[string]bool{}
 	for m := range members {
+		if !m.hasProcess() {
+			continue
+		}
 		var dead bool
 		if alive, dead = lm.store.engine.fate(m.Lease); alive {
 			break
@@ -67,7 +71,7 @@ func (lm *leaseMonitor) check(ctx context.Context, members iter.Seq[membership])
 		if known && last.revision == now.revision {
 			// A long gap between checks may be an outage that kept the other
 			// member from renewing too, so most of it is not held against it.
-			now.length = last.length + min(now.seen.Sub(last.seen), 2*lm.beat())
+			now.length = last.length + min(now.seen.Sub(last.seen), 2*lm.interval)
 		}
 		if dead || item.Revision == 0 || now.length >= m.Timeout {
 			if expired[m.Lease], err = lm.deleteLease(ctx, m, item.Revision); err != nil {
@@ -110,7 +114,7 @@ var errOccupied = errors.New("a membership is in the way")
 // not errOccupied. Meanwhile it evicts the members in the way if they prove
 // dead, and returns refusal if one proves alive.
 func (g *group) whenVacant(ctx context.Context, inTheWay func(membership) bool, refusal error, try func() ([]membership, error)) error {
-	monitor := leaseMonitor{group: g}
+	monitor := leaseMonitor{group: g, interval: g.beat()}
 	for {
 		members, err := try()
 		if !errors.Is(err, errOccupied) {
@@ -122,15 +126,13 @@ func (g *group) whenVacant(ctx context.Context, inTheWay func(membership) bool, 
 			return refusal
 		}
 		if err == nil && len(monitor.silent) > 0 {
-			err = sleep(ctx, g.beat())
+			err = sleep(ctx, monitor.interval)
 		}
 		if err != nil {
 			return err
 		}
 	}
 }
-
-func anyMember(membership) bool { return true }
 
 // changeWithout applies f once no membership is in the way, as whenVacant decides.
 func (g *group) changeWithout(ctx context.Context, inTheWay func(membership) bool, refusal error, f func(*roster) error) (r roster, err error) {

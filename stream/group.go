@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
+	"time"
 
 	"github.com/eventbus/eventbus/internal/driver"
 )
@@ -20,12 +22,13 @@ type Group[T any] struct {
 
 // A group is the part of a [Group] that does not depend on its type.
 type group struct {
-	store  *store
-	name   string
-	key    string // of its roster
-	id     groupID
-	policy policy // as it was when the group was opened
-	memo   rosterMemo
+	store   *store
+	name    string
+	key     string // of its roster
+	id      groupID
+	opened  policy // as it was when the group was opened; a session follows the stored one
+	memo    rosterMemo
+	timeout atomic.Int64 // the SessionTimeout that was last seen stored
 }
 
 var errDeleting = fmt.Errorf("%w: the group has been deleted", ErrNotFound)
@@ -58,12 +61,14 @@ func (s *Stream[T]) Group(ctx context.Context, name string, c GroupConfig[T]) (_
 			r.Policy = c.over(r.Policy)
 			return nil
 		})
-		g.id, g.policy = r.ID, r.Policy
+		g.id, g.opened = r.ID, r.Policy
+		g.timeout.Store(int64(r.Policy.SessionTimeout))
 		switch {
 		case errors.Is(err, errDeleting):
 			err = g.purge(ctx)
 		case err == nil:
 			if err = g.finishMove(ctx, r); err == nil {
+				s.engine.rosters.share(ctx, g)
 				return &Group[T]{g, s, c.Filter}, nil
 			}
 		}
@@ -86,12 +91,15 @@ func (g *Group[T]) Settings() GroupSettings {
 	if g.unmade() {
 		return GroupSettings{}
 	}
-	return g.policy.public()
+	return g.opened.public()
 }
+
+func (g *group) sessionTimeout() time.Duration { return time.Duration(g.timeout.Load()) }
 
 // Seek moves the group, forwards or back, but not past the end of a partition.
 // It returns [ErrGroupActive] if the group has live members; telling whether
 // members in another process are alive can take their session timeout.
+// [Group.Move] works while members run.
 func (g *Group[T]) Seek(ctx context.Context, to Start) (err error) {
 	if g.unmade() {
 		return errNoGroup
@@ -104,7 +112,7 @@ func (g *Group[T]) Seek(ctx context.Context, to Start) (err error) {
 	if err != nil {
 		return err
 	}
-	r, err := g.changeWithout(ctx, anyMember, ErrGroupActive, func(r *roster) error {
+	r, err := g.changeWithout(ctx, membership.hasProcess, ErrGroupActive, func(r *roster) error {
 		r.move(origins)
 		return nil
 	})
@@ -124,7 +132,7 @@ func (g *Group[T]) Delete(ctx context.Context) (err error) {
 	if err := checkContext(ctx); err != nil {
 		return err
 	}
-	r, err := g.changeWithout(ctx, anyMember, ErrGroupActive, func(r *roster) error {
+	r, err := g.changeWithout(ctx, membership.hasProcess, ErrGroupActive, func(r *roster) error {
 		r.Deleting = true
 		return nil
 	})

@@ -15,8 +15,13 @@ import (
 
 var errEvicted = fmt.Errorf("%w: the member's session expired", ErrNotOwner)
 
+const beatsPerTimeout = 5
+
 // beat is the time between renewals of a lease, and between looks at others'.
-func (g *group) beat() time.Duration { return g.policy.SessionTimeout / 5 }
+func (s *session) beat() time.Duration { return s.membership.Timeout / beatsPerTimeout }
+
+// beat is that of a session that joins now.
+func (g *group) beat() time.Duration { return g.sessionTimeout() / beatsPerTimeout }
 
 // renew rewrites the session's lease, creating it the first time.
 func (s *session) renew(ctx context.Context) error {

@@ -72,24 +72,25 @@ func (bs *letterBatches) with(ctx context.Context, id groupID, f func(*letterBat
 
 // addLetter stores a dead letter, which is listed by the next flushLetters at the latest. It is idempotent, so
 // an event that is delivered again after a crash leaves one letter. With ErrFull it returns the list's revision.
-func (g *group) addLetter(ctx context.Context, p Position, e *driver.Entry, at cursor, cause error) (revision uint64, err error) {
+func (s *session) addLetter(ctx context.Context, p Position, e *driver.Entry, at cursor, cause error) (revision uint64, err error) {
 	item, err := encodeLetter(e, at, cause)
 	if err != nil {
 		return 0, err
 	}
-	batches := &g.store.engine.letterBatches
-	err = batches.with(ctx, g.id, func(b *letterBatch) error {
+	limit := s.policy().MaxDeadLetters
+	batches := &s.store.engine.letterBatches
+	err = batches.with(ctx, s.id, func(b *letterBatch) error {
 		if b.room == 0 {
-			if revision, err = g.beginBatch(ctx, b, p); err != nil {
+			if revision, err = s.beginBatch(ctx, b, p, limit); err != nil {
 				return err
 			}
 		}
-		if err := overwrite(ctx, g.store.table, g.id.letterKey(p), item); err != nil {
+		if err := overwrite(ctx, s.store.table, s.id.letterKey(p), item); err != nil {
 			return err
 		}
 		if b.room == 0 {
 			// If another process has taken the last of the room meanwhile, the letter stays unlisted, and so unseen.
-			revision, err = g.relist(ctx, []letterState{{p, true}}, g.policy.MaxDeadLetters)
+			revision, err = s.relist(ctx, []letterState{{p, true}}, limit)
 			return err
 		}
 		b.unlisted, b.room = append(b.unlisted, letterState{p, true}), b.room-1
@@ -103,7 +104,7 @@ func (g *group) addLetter(ctx context.Context, p Position, e *driver.Entry, at c
 
 // beginBatch lists what b holds, and gives it room if the list is long and not nearly full. If the list has no
 // room even for p, it returns ErrFull and the list's revision.
-func (g *group) beginBatch(ctx context.Context, b *letterBatch, p Position) (uint64, error) {
+func (g *group) beginBatch(ctx context.Context, b *letterBatch, p Position, limit int) (uint64, error) {
 	if err := g.listBatch(ctx, b); err != nil {
 		return 0, err
 	}
@@ -113,7 +114,7 @@ func (g *group) beginBatch(ctx context.Context, b *letterBatch, p Position) (uin
 	}
 	list := letterList(item.Data)
 	b.listed = list.len()
-	free := g.policy.MaxDeadLetters - b.listed
+	free := limit - b.listed
 	if free <= 0 && !list.has(p) {
 		return item.Revision, errLettersFull(b.listed)
 	}

@@ -24,7 +24,7 @@ func (g *group) newRemoval(listed int) *letterRemoval {
 
 // outlive returns a context that lasts for the session timeout, and longer if there is a long batch to read back.
 func (r *letterRemoval) outlive(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), r.group.policy.SessionTimeout+10*r.interval)
+	return context.WithTimeout(context.WithoutCancel(ctx), r.group.sessionTimeout()+10*r.interval)
 }
 
 // remove deletes the letter at p as it was at the revision, which is 0 if it was gone already. A letter that
@@ -67,6 +67,8 @@ func (r *letterRemoval) flush(ctx context.Context) error {
 	ctx, cancel := r.outlive(ctx)
 	defer cancel()
 	_, err := r.group.relist(ctx, r.deleted, noLimit)
-	r.deleted, r.flushed = nil, time.Now()
+	if r.flushed = time.Now(); err == nil {
+		r.deleted = nil
+	}
 	return err
 }

@@ -32,6 +32,7 @@ type Member[T any] struct {
 	mu       sync.Mutex
 	session  *session
 	buffers  []*pollBuffer[T]        // in the order that Poll visits them
+	offers   map[int]*letterOffer[T] // by partition
 	former   map[int]*partitionClaim // by partition, the last that was given up
 	changed  chan struct{}           // closed when Poll should look again; nil unless one waits
 	polls    int                     // running now
@@ -51,9 +52,9 @@ func (g *Group[T]) Join(ctx context.Context, opts ...MemberOption) (_ *Member[T]
 	if err := firstError(checkContext(ctx), err); err != nil {
 		return nil, err
 	}
-	m := &Member[T]{group: g, membership: membership, joining: newGate(), former: map[int]*partitionClaim{}}
+	m := &Member[T]{group: g, membership: membership, joining: newGate(), offers: map[int]*letterOffer[T]{}, former: map[int]*partitionClaim{}}
 	m.overdraft = overdraft{turn: newGate(), polled: newWakeup(), wake: m.wake}
-	m.idle = idle.NewTimer(membership.Timeout, m.expire)
+	m.idle = idle.NewTimer(g.sessionTimeout(), m.expire)
 	defer m.call()()
 	if _, err := m.join(ctx); err != nil {
 		m.idle.Stop()
@@ -107,6 +108,7 @@ func (m *Member[T]) join(ctx context.Context) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
+	m.idle.SetTimeout(s.membership.Timeout)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.session = s; m.left {
@@ -141,6 +143,9 @@ func (m *Member[T]) bufferLocked(partition int) (*pollBuffer[T], error) {
 			return b, nil
 		}
 	}
+	if o := m.offers[partition]; o != nil && o.claim.session == m.session {
+		return nil, invalid("partition %d gives out nothing but the requeued letter at offset %d until that is settled", partition, o.record.Offset)
+	}
 	return nil, fmt.Errorf("%w: the member does not hold partition %d", ErrNotOwner, partition)
 }
 
@@ -159,9 +164,14 @@ func (m *Member[T]) Commit(ctx context.Context, through ...Position) (err error)
 	defer m.call()()
 
 	var claims []*partitionClaim
+	var letters []*outcome
 	m.mu.Lock()
 	refusal := m.errLocked()
 	for _, p := range through {
+		if stored := m.settleOfferLocked(p, nil); stored != nil {
+			letters = append(letters, stored)
+			continue
+		}
 		l, err := m.commitLocked(p)
 		if err == nil && !slices.Contains(claims, l) {
 			claims = append(claims, l)
@@ -175,6 +185,9 @@ func (m *Member[T]) Commit(ctx context.Context, through ...Position) (err error)
 		errs[i] = claims[i].saveOrAbort(ctx)
 		return nil
 	})
+	for _, stored := range letters {
+		errs = append(errs, stored.wait(ctx))
+	}
 	return firstError(refusal, firstError(errs...))
 }
 
@@ -186,6 +199,10 @@ func (m *Member[T]) commitLocked(p Position) (*partitionClaim, error) {
 	}
 	// A commit that is repeated for want of an answer may itself have let the partition move.
 	if l := m.former[p.Partition]; l != nil && p.Offset < l.cursor().Next {
+		return l, nil
+	}
+	// Or it was that of a requeued letter, and the claim has yet to read the log.
+	if l := m.group.store.engine.claim(m.group.id.cursorKey(p.Partition)); l != nil && l.session == m.session && m.errLocked() == nil && p.Offset < l.cursor().Next {
 		return l, nil
 	}
 	return nil, err
@@ -213,22 +230,29 @@ func (m *Member[T]) Fail(ctx context.Context, p Position, cause error) (err erro
 	}
 	defer m.call()()
 
-	var failure *pendingFailure
 	m.mu.Lock()
-	b, err := m.bufferLocked(p.Partition)
-	if err == nil {
-		failure, err = b.failLocked(p.Offset, cause)
-	}
+	stored, err := m.failLocked(p, cause)
 	m.mu.Unlock()
-	if failure == nil {
+	if stored == nil {
 		return err
 	}
-	select {
-	case <-failure.reported:
-		return failure.outcome
-	case <-ctx.Done():
-		return ctx.Err()
+	return stored.wait(ctx)
+}
+
+// failLocked returns the outcome to wait for, if any.
+func (m *Member[T]) failLocked(p Position, cause error) (*outcome, error) {
+	if stored := m.settleOfferLocked(p, cause); stored != nil {
+		return stored, nil
 	}
+	b, err := m.bufferLocked(p.Partition)
+	if err != nil {
+		return nil, err
+	}
+	failure, err := b.failLocked(p.Offset, cause)
+	if failure == nil {
+		return nil, err
+	}
+	return &failure.outcome, nil
 }
 
 // Leave hands the member's partitions to the others. Records that it has polled

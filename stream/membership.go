@@ -24,7 +24,7 @@ func Assign(partitions ...int) MemberOption {
 	return func(o *memberOptions) { o.static, o.partitions = true, append(o.partitions, partitions...) }
 }
 
-// newMembership returns the membership of a new member, which lacks only a lease.
+// newMembership returns the membership of a new member, which lacks only a lease and a timeout.
 func (g *group) newMembership(opts []MemberOption) (m membership, err error) {
 	var o memberOptions
 	for _, opt := range opts {
@@ -32,7 +32,7 @@ func (g *group) newMembership(opts []MemberOption) (m membership, err error) {
 			opt(&o)
 		}
 	}
-	m = membership{Member: newToken(), Timeout: g.policy.SessionTimeout}
+	m = membership{Member: newToken()}
 	if o.static {
 		m.Static, err = g.store.selectPartitions(o.partitions)
 	}
@@ -41,12 +41,13 @@ func (g *group) newMembership(opts []MemberOption) (m membership, err error) {
 
 // excludes reports whether the two memberships cannot be in one group.
 func (m membership) excludes(other membership) bool {
-	return (m.Static == nil) != (other.Static == nil)
+	return (m.Static == nil) != (other.Static == nil) && !m.isHold() && !other.isHold()
 }
 
 var (
 	errMixedMembers = fmt.Errorf("%w: a group's members are all static or all dynamic", ErrConfigMismatch)
 	errMoving       = errors.New("the group is being moved")
+	errNewTimeout   = errors.New("the session timeout has changed")
 )
 
 // enroll adds the session's membership to the roster. It first removes those
@@ -58,8 +59,8 @@ func (s *session) enroll(ctx context.Context) (*rosterView, error) {
 		if other.Member == me.Member {
 			return other.Lease != me.Lease // an earlier session of this member
 		}
-		if !first {
-			return false // the sessions that are here already evict the rest
+		if !first || !other.hasProcess() {
+			return false // the sessions that are here already evict the rest, and a pause never dies
 		}
 		_, dead := s.store.engine.fate(other.Lease)
 		return dead
@@ -69,6 +70,10 @@ func (s *session) enroll(ctx context.Context) (*rosterView, error) {
 		var replaced []membership // to be read only if the edit succeeds
 		err := s.whenVacant(ctx, me.excludes, errMixedMembers, func() (_ []membership, err error) {
 			view, err = s.roster.edit(ctx, func(r *roster) error {
+				if r.Policy.SessionTimeout != me.Timeout && r.find(me.Lease) < 0 {
+					s.timeout.Store(int64(r.Policy.SessionTimeout))
+					return errNewTimeout
+				}
 				if slices.ContainsFunc(r.Members, me.excludes) {
 					return errOccupied
 				}
@@ -82,9 +87,7 @@ func (s *session) enroll(ctx context.Context) (*rosterView, error) {
 					replaced = append(replaced, other)
 					return true
 				})
-				if r.find(me.Lease) < 0 {
-					r.Members = append(r.Members, me)
-				}
+				r.addMember(me)
 				return nil
 			})
 			return view.Members, err

@@ -55,6 +55,20 @@ func TestMisuseIsErrInvalid(t *testing.T) {
 		errOf(g.Discard(noContext)),
 		g.Seek(noContext, stream.Oldest()),
 		g.Delete(noContext),
+		g.Pause(noContext),
+		g.Resume(noContext),
+		g.Move(noContext),
+		g.Move(ctx, at(1, 0)),
+		g.Move(ctx, at(0, 1)),
+		g.Move(ctx, at(0, 0), at(0, 1)),
+		errOf(g.Skip(noContext, at(0, 0))),
+		errOf(g.Skip(ctx, at(-1, 0))),
+		errOf(g.DeadLetter(noContext, at(0, 0))),
+		errOf(g.DeadLetter(ctx, at(-1, 0))),
+		g.Amend(noContext, at(0, 0), 0),
+		g.Amend(ctx, at(1, 0), 0),
+		errOf(g.Requeue(noContext)),
+		s.SetMetadata(noContext, "k", "v"),
 		errOf(m.Poll(ctx, 0)),
 		m.Commit(noContext),
 		m.Fail(ctx, at(0, 0), nil),
@@ -86,13 +100,15 @@ func TestNilAndZeroHandlesAreErrInvalid(t *testing.T) {
 		assert.Empty(t, s.Name())
 		assert.Zero(t, s.Settings())
 		errs = append(errs, errOf(s.WithRouter(to(0)).Append(ctx, 0)), errOf(s.AppendMessages(ctx)), errOf(s.Stats(ctx)),
-			errOf(s.Positions(ctx, stream.Oldest())), firstErr(s.Read(ctx, stream.Oldest())), errOf(s.Group(ctx, "g", groupConfig{})))
+			errOf(s.Positions(ctx, stream.Oldest())), firstErr(s.Read(ctx, stream.Oldest())), errOf(s.Group(ctx, "g", groupConfig{})),
+			s.SetMetadata(ctx, "k", "v"))
 	}
 	for _, g := range []*stream.Group[int]{nil, {}} {
 		assert.Empty(t, g.Name())
 		assert.Zero(t, g.Settings())
 		errs = append(errs, g.Consume(ctx, succeed), errOf(g.Join(ctx)), g.Seek(ctx, stream.Oldest()), g.Delete(ctx),
-			firstErr(g.DeadLetters(ctx)), errOf(g.Redrive(ctx, succeed)), errOf(g.Discard(ctx)))
+			firstErr(g.DeadLetters(ctx)), errOf(g.Redrive(ctx, succeed)), errOf(g.Discard(ctx)), g.Pause(ctx), g.Resume(ctx),
+			g.Move(ctx), errOf(g.Skip(ctx, at(0, 0))), errOf(g.DeadLetter(ctx, at(0, 0))), g.Amend(ctx, at(0, 0), 0), errOf(g.Requeue(ctx)))
 	}
 	for _, m := range []*stream.Member[int]{nil, {}} {
 		assert.Empty(t, m.ID())

@@ -237,7 +237,10 @@ func (m *model) check(t *rapid.T) {
 		require.Equal(t, stream.Bounds{First: p.first, Next: p.next()}, stats.Bounds[i])
 		require.Equal(t, stream.GroupPosition{
 			Position: at(i, p.committed), Owner: p.owner, Lag: p.next() - held, Lost: p.lost + held - p.committed, Failures: p.failures,
+			LastError: got.LastError, RetryAt: got.RetryAt, Oldest: got.Oldest,
 		}, got)
+		require.Equal(t, p.failures > 0, got.LastError != "")
+		require.Equal(t, got.Lag == 0, got.Oldest.IsZero())
 		require.Equal(t, len(m.members) > 0, got.Owner != "")
 		shares[got.Owner]++
 		settled = settled && !p.outstanding()

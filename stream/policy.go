@@ -42,7 +42,9 @@ func (e retryAfterError) Unwrap() error { return e.error }
 //
 // Attempts, Backoff, MaxBackoff, SessionTimeout and MaxDeadLetters are stored
 // with the group. Left at zero they take the stored value, or the default for
-// a new group. Otherwise they replace it, for this handle and later ones.
+// a new group. Otherwise they replace it, and running members in every process
+// adopt them, except that a member keeps its SessionTimeout until it joins again.
+// So a call with MustExist and one setting changes that setting alone.
 type GroupConfig[T any] struct {
 	// Start is where a new group begins. An existing one keeps its place.
 	Start Start
@@ -110,6 +112,11 @@ const minSessionTimeout = 10 * time.Millisecond
 
 func (p policy) public() GroupSettings {
 	return GroupSettings{p.Attempts, p.Backoff, p.MaxBackoff, p.SessionTimeout, p.MaxDeadLetters, maps.Clone(p.Metadata)}
+}
+
+// sameRetries reports whether a record that waits under p would wait likewise under q.
+func (p *policy) sameRetries(q *policy) bool {
+	return p.MaxBackoff == q.MaxBackoff && p.MaxDeadLetters == q.MaxDeadLetters
 }
 
 // afterFailure says whether a failed attempt is followed by another, after what

@@ -6,7 +6,8 @@ import (
 	"time"
 )
 
-// Poll waits for at least one record, and returns at most limit. Each partition
+// Poll waits for at least one record, and returns at most limit, perhaps fewer than
+// there are: on [Memory] it takes what it can read within 5 ms. Each partition
 // carries on after the last record polled, whether or not that is committed,
 // until as many are uncommitted as the partition can hold.
 //
@@ -14,6 +15,9 @@ import (
 // gives them out one at a time, each once the last is committed or failed. A caller
 // that polls on instead gets the rest after a fifth of the session timeout, and its
 // death is then charged to no record.
+//
+// A dead letter from [Group.Requeue] comes with its old position, and its partition
+// gives out nothing else until exactly that position is committed or failed.
 func (m *Member[T]) Poll(ctx context.Context, limit int) (_ []Record[T], err error) {
 	if m.unmade() {
 		return nil, errNoMember
@@ -89,7 +93,7 @@ func (m *Member[T]) wantMore(ctx context.Context, limit int) <-chan struct{} {
 			return nil
 		}
 	}
-	wait := len(m.buffers) < int(m.session.running.Load()) // some are still starting
+	wait := len(m.buffers)+len(m.offers) < int(m.session.running.Load()) // some are still starting
 	for _, b := range m.buffers {
 		if b.behindLocked(ctx) {
 			b.wanted.raise()
@@ -107,6 +111,7 @@ func (m *Member[T]) take(limit int) (records []Record[T], changed <-chan struct{
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.overdraft.polled.raise()
+	records = m.takeOffersLocked(limit)
 	visited := 0
 	for ; visited < len(m.buffers) && len(records) < limit; visited++ {
 		records = m.buffers[visited].takeLocked(records, limit)

@@ -40,23 +40,17 @@ type pending[T any] struct {
 
 // A pendingFailure is a call of Fail, until its record may be polled again or is a dead letter.
 type pendingFailure struct {
-	cause    error
-	once     sync.Once
-	reported chan struct{}
-	outcome  error // set before reported is closed
-}
-
-// report passes the first outcome to Fail.
-func (f *pendingFailure) report(outcome error) {
-	f.once.Do(func() {
-		f.outcome = outcome
-		close(f.reported)
-	})
+	cause error
+	outcome
 }
 
 // serve is a Member's work on a claim. The delivery may be waiting for the log,
 // so failures are seen to by another goroutine.
 func (m *Member[T]) serve(l *partitionClaim) error {
+	err := m.group.redeliver(l, func(r *Record[T], settle func(error) error) error { return m.offer(l, r, settle) })
+	if err != nil {
+		return err
+	}
 	b := &pollBuffer[T]{member: m, claim: l, wanted: newWakeup(), settled: newWakeup(), emptied: newWakeup(), head: l.cursor()}
 	b.ahead = readAhead{claim: l, budget: &l.session.store.engine.pollBudget, overdraft: &m.overdraft, inUse: b.hasReady, bytes: firstGuess}
 	m.mu.Lock()
@@ -83,26 +77,27 @@ func (m *Member[T]) serve(l *partitionClaim) error {
 		case <-l.ctx.Done():
 		}
 	}
-	return b.awaitHandOver()
+	return m.awaitHandOver(l, b.settled, b.settleFailure, func() bool { return b.polled == 0 && b.failure == nil })
 }
 
-// awaitHandOver gives the member time to settle what it has polled.
-func (b *pollBuffer[T]) awaitHandOver() error {
-	m, s := b.member, b.claim.session
+// awaitHandOver gives the member time to settle what it has polled of a revoked claim. It calls
+// attend, and then settledLocked, whenever progress is raised.
+func (m *Member[T]) awaitHandOver(l *partitionClaim, progress wakeup, attend func() error, settledLocked func() bool) error {
+	s := l.session
 	revoked := time.Now()
 	for s.open.Err() == nil {
-		if err := b.settleFailure(); err != nil {
+		if err := attend(); err != nil {
 			return err
 		}
 		m.mu.Lock()
-		settled := b.polled == 0 && b.failure == nil
+		settled := settledLocked()
 		ignored := time.Since(revoked) >= s.membership.Timeout && (m.polls > 0 || m.lastPoll.After(revoked))
 		m.mu.Unlock()
 		if settled || ignored {
 			break
 		}
 		select {
-		case <-b.settled:
+		case <-progress:
 		case <-time.After(s.beat()):
 		case <-s.open.Done():
 		}
@@ -318,7 +313,7 @@ func (b *pollBuffer[T]) failLocked(offset uint64, cause error) (*pendingFailure,
 	}
 	b.dropLocked(i)
 	b.polled, b.queue[0].failed = 0, true
-	b.failure = &pendingFailure{cause: cause, reported: make(chan struct{})}
+	b.failure = &pendingFailure{cause: cause, outcome: newOutcome()}
 	b.settled.raise()
 	return b.failure, nil
 }

@@ -49,7 +49,7 @@ func (s *store) resolve(ctx context.Context, start Start, partitions []int) ([]o
 			return nil, err
 		}
 		if offset, ok := named[at.Partition]; ok && offset != at.Offset {
-			return nil, invalid("From has two offsets for partition %d", at.Partition)
+			return nil, invalid("there are two offsets for partition %d", at.Partition)
 		}
 		if at.Offset == driver.NoEnd {
 			return nil, invalid("offset %d is out of range", at.Offset)

@@ -210,7 +210,7 @@ func TestGroupThatLacksACursorSaysSoAndASeekRepairsIt(t *testing.T) {
 
 		stats := groupStats(t, a.stream)
 		require.False(t, stats.Positions[0].Damaged)
-		require.Equal(t, stream.GroupPosition{Position: at(1, 0), Lag: 1, Damaged: true}, stats.Positions[1])
+		require.Equal(t, stream.GroupPosition{Position: at(1, 0), Lag: 1, Damaged: true, Oldest: time.Now().Round(0)}, stats.Positions[1])
 
 		a.link.Set(faulty.Faults{Delay: 100 * time.Millisecond}) // so that a loop lets time pass
 		consumed := a.group.Consume(ctx, succeed)

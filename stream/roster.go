@@ -59,13 +59,25 @@ func (r *roster) find(lease string) int {
 	return slices.IndexFunc(r.Members, func(m membership) bool { return m.Lease == lease })
 }
 
+// addMember lists m, unless it is listed. Holds come before members, and a pause last among them.
+func (r *roster) addMember(m membership) {
+	if r.find(m.Lease) >= 0 {
+		return
+	}
+	i := 0
+	for i < len(r.Members) && (!m.isHold() || r.Members[i].isRepair()) {
+		i++
+	}
+	r.Members = slices.Insert(r.Members, i, m)
+}
+
 func (r *roster) removeMember(lease string) {
 	r.Members = slices.DeleteFunc(r.Members, func(m membership) bool { return m.Lease == lease })
 }
 
 // rebalance picks a target for each partition, and assigns those that nobody holds.
 func (r *roster) rebalance() {
-	staying := slices.DeleteFunc(slices.Clone(r.Members), func(m membership) bool { return m.Leaving })
+	staying := slices.DeleteFunc(slices.Clone(r.Members), func(m membership) bool { return m.Leaving || m.isHold() })
 	shares := make(map[string]int, len(staying))
 	for _, m := range staying {
 		shares[m.Lease] = 0
@@ -88,6 +100,7 @@ func (r *roster) rebalance() {
 			}
 		}
 	}
+	r.targetHolds()
 
 	for p := range r.Assignments {
 		if a := &r.Assignments[p]; a.Holder == "" || r.find(a.Holder) < 0 {
@@ -96,6 +109,32 @@ func (r *roster) rebalance() {
 				a.Epoch = r.Epoch
 			}
 		}
+	}
+}
+
+// targetHolds makes the first hold that names a partition its target. A pause has nothing to finish, so it lets go at once.
+func (r *roster) targetHolds() {
+	for _, m := range slices.Backward(r.Members) {
+		if !m.isHold() || m.Leaving {
+			continue
+		}
+		for _, p := range m.Static {
+			r.Assignments[p].Target = m.Lease
+		}
+	}
+	for p := range r.Assignments {
+		if a := &r.Assignments[p]; a.Holder == pauseLease && a.Target != pauseLease {
+			a.Holder = ""
+		}
+	}
+}
+
+// reassign gives a partition to its holder afresh, which then ends its claim and starts another.
+func (r *roster) reassign(p int) {
+	a := &r.Assignments[p]
+	if i := r.find(a.Holder); i >= 0 && !r.Members[i].isHold() {
+		r.Epoch++
+		a.Epoch = r.Epoch
 	}
 }
 

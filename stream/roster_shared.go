@@ -3,6 +3,7 @@ package stream
 import (
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -31,6 +32,20 @@ type rosterView struct {
 	roster
 	revision uint64
 	index    map[string]int // of Members, by lease
+
+	// retries ends with the first later version whose policy does not have the sameRetries.
+	retries    context.Context
+	endRetries context.CancelFunc
+}
+
+// untilNewRetries returns a context that also ends when the settings for waiting records have left those of the view.
+func (v *rosterView) untilNewRetries(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(v.retries, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
 }
 
 type rosterEdit struct {
@@ -95,6 +110,20 @@ func (all *sharedRosters) detach(s *session) {
 	}
 }
 
+// share has the group's sessions in this engine adopt the settings that a handle has just been
+// opened with. If it fails they do so a little later, as those of other engines do.
+func (all *sharedRosters) share(ctx context.Context, g *group) {
+	all.mu.Lock()
+	sr := all.byGroup[sharedRosterKey{g.store.name, g.id}]
+	all.mu.Unlock()
+	if sr == nil {
+		return
+	}
+	if view := sr.latest(); view.revision != 0 && !reflect.DeepEqual(view.Policy, g.opened) {
+		_, _ = sr.edit(ctx, func(*roster) error { return errUnchanged })
+	}
+}
+
 // latest returns the newest view, which includes every edit that has succeeded.
 func (sr *sharedRoster) latest() *rosterView {
 	sr.mu.Lock()
@@ -116,6 +145,8 @@ func (sr *sharedRoster) edit(ctx context.Context, change func(*roster) error) (*
 		return e.view, e.err
 	case <-ctx.Done():
 		return sr.latest(), ctx.Err()
+	case <-sr.done: // only for a caller that is not attached
+		return sr.latest(), ErrClosed
 	}
 }
 
@@ -227,7 +258,13 @@ func (sr *sharedRoster) publish(r roster, revision uint64) {
 	if revision == old.revision {
 		return
 	}
-	view := &rosterView{r, revision, make(map[string]int, len(r.Members))}
+	view := &rosterView{r, revision, make(map[string]int, len(r.Members)), old.retries, old.endRetries}
+	if old.revision == 0 || !old.Policy.sameRetries(&r.Policy) {
+		view.retries, view.endRetries = context.WithCancel(context.Background())
+		if old.revision != 0 {
+			defer old.endRetries()
+		}
+	}
 	for i, m := range r.Members {
 		view.index[m.Lease] = i
 	}

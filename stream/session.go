@@ -14,7 +14,7 @@ type session struct {
 	*group
 	membership membership
 	roster     *sharedRoster
-	work       func(*partitionClaim) error // returns once the claim's context has ended
+	work       func(*partitionClaim) error // returns once the claim's context has ended; nil for a hold
 	ended      func()                      // told when running has fallen
 
 	// A session ends in two steps. When open ends, claims start nothing new.
@@ -34,7 +34,15 @@ type session struct {
 // join starts a session that lasts until parent ends, or it is stopped. Ctx
 // bounds only the joining.
 func (g *group) join(ctx, parent context.Context, membership membership, work func(*partitionClaim) error, ended func()) (*session, error) {
-	membership.Lease = newToken()
+	for {
+		membership.Lease, membership.Timeout = newToken(), g.sessionTimeout()
+		if s, err := g.startSession(ctx, parent, membership, work, ended); !errors.Is(err, errNewTimeout) {
+			return s, err
+		}
+	}
+}
+
+func (g *group) startSession(ctx, parent context.Context, membership membership, work func(*partitionClaim) error, ended func()) (*session, error) {
 	s := &session{group: g, membership: membership, work: work, ended: ended, claims: map[int]*partitionClaim{}, claimEnded: newWakeup(), done: make(chan struct{})}
 	s.open, s.stop = context.WithCancelCause(parent)
 	s.life, s.kill = context.WithCancelCause(context.WithoutCancel(parent))
@@ -78,6 +86,9 @@ func (g *group) join(ctx, parent context.Context, membership membership, work fu
 	}()
 	return s, nil
 }
+
+// policy returns the group's settings as they are stored now.
+func (s *session) policy() *policy { return &s.roster.latest().Policy }
 
 // abort ends the session without waiting for handlers.
 func (s *session) abort(cause error) {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/eventbus/eventbus/internal/driver"
 )
@@ -33,6 +34,8 @@ type GroupStats struct {
 	Positions   []GroupPosition // by partition
 	Lag, Lost   uint64          // over all partitions
 	DeadLetters int
+	// Paused is true from [Group.Pause] until [Group.Resume].
+	Paused bool
 }
 
 // A GroupPosition is where a group stands in one partition.
@@ -49,10 +52,18 @@ type GroupPosition struct {
 	Lost uint64
 	// Failures counts the failed attempts at the event at Position.
 	Failures int
+	// LastError is the text of that event's latest failure, up to 1,024 bytes.
+	LastError string
+	// RetryAt is when it is tried again, by its member's clock, or zero if no
+	// retry is set. It stays, in the past, while that attempt runs or the partition has no owner.
+	RetryAt time.Time
+	// Oldest is when the first event that counts in Lag was stored, by the store's
+	// clock. It is zero with no lag.
+	Oldest time.Time
 	// Blocked means that the partition is waiting for room for a dead letter.
 	Blocked bool
 	// Damaged means that the group's place in the partition is missing from the store,
-	// and taken to be the oldest event. Members end with [ErrInvalid] until a [Group.Seek].
+	// and taken to be the oldest event. Members end with [ErrInvalid] until a [Group.Seek] or [Group.Move].
 	Damaged bool
 }
 
@@ -125,9 +136,10 @@ func (e *Engine) stats(ctx context.Context, name string, stored driver.Stream) (
 
 func (s *store) groupStats(ctx context.Context, r *roster, bounds []Bounds) (GroupStats, error) {
 	g := GroupStats{Name: string(r.Name), GroupSettings: r.Policy.public(), Positions: make([]GroupPosition, len(bounds))}
+	g.Paused = r.paused()
 	members := map[string]string{}
 	for _, membership := range r.Members {
-		if _, dead := s.engine.fate(membership.Lease); !dead {
+		if _, dead := s.engine.fate(membership.Lease); !dead && !membership.isHold() {
 			members[membership.Lease] = membership.Member
 			g.Members = append(g.Members, membership.Member)
 		}
@@ -152,13 +164,18 @@ func (s *store) groupStats(ctx context.Context, r *roster, bounds []Bounds) (Gro
 			}
 		}
 		g.Positions[p] = GroupPosition{
-			Position: Position{p, c.Next},
-			Owner:    members[r.Assignments[p].Holder],
-			Lag:      max(bounds[p].Next, held) - held,
-			Lost:     read.Lost + max(read.Next, bounds[p].First) - read.Next,
-			Failures: int(c.Failures),
-			Blocked:  c.Blocked,
-			Damaged:  damaged,
+			Position:  Position{p, c.Next},
+			Owner:     members[r.Assignments[p].Holder],
+			Lag:       max(bounds[p].Next, held) - held,
+			Lost:      read.Lost + max(read.Next, bounds[p].First) - read.Next,
+			Failures:  int(c.Failures),
+			LastError: string(c.LastError),
+			RetryAt:   c.retryTime(),
+			Blocked:   c.Blocked,
+			Damaged:   damaged,
+		}
+		if err == nil && g.Positions[p].Lag > 0 {
+			g.Positions[p].Oldest, err = s.partitions[p].StoredAt(ctx, held)
 		}
 		return err
 	})

@@ -74,9 +74,12 @@ type partition struct {
 // that is not blank, up to 255 bytes.
 //
 // Without a Codec, an engine that encodes returns [ErrInvalid] if T is an
-// interface, or is or contains something that JSON cannot restore at all, such
-// as a struct with no exported field. Unexported fields beside exported ones
-// pass, and are lost. An append is [ErrInvalid] if JSON would drop an exported
+// interface, or is or contains something that JSON cannot restore at all: a
+// channel, function, complex number, interface with methods, or struct with no
+// exported field, unless that part decodes itself or is tagged `json:"-"`. A field
+// of type any comes back as one of JSON's types, such as float64. Unexported
+// fields beside exported ones pass, and are lost.
+// An append is [ErrInvalid] if JSON would drop an exported
 // field that is set, as it does those beside an embedded [time.Time].
 // T is not compared with the types of earlier openers.
 //
@@ -116,7 +119,7 @@ func Open[T any](ctx context.Context, e *Engine, name string, c Config[T]) (_ *S
 	if err := e.each(len(s.partitions), func(p int) error { return s.repair(ctx, p) }); err != nil {
 		return nil, err
 	}
-	if err := s.configure(ctx, c.over(s.settings)); err != nil {
+	if err := s.configure(ctx, c.over); err != nil {
 		return nil, err
 	}
 	return s, nil

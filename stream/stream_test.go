@@ -159,7 +159,7 @@ func TestCloseCommitsRunningHandlers(t *testing.T) {
 		require.ErrorIs(t, ended(), stream.ErrClosed)
 		stats := groupStats(t, b.stream)
 		require.Empty(t, stats.Members)
-		require.Equal(t, stream.GroupPosition{Position: at(0, 1), Lag: 1}, stats.Positions[0])
+		require.Equal(t, stream.GroupPosition{Position: at(0, 1), Lag: 1, Oldest: stats.Positions[0].Oldest}, stats.Positions[0])
 	})
 }
 

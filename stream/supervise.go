@@ -99,14 +99,17 @@ func (h *holdings) release(r *roster) error {
 	return nil
 }
 
-// steerClaims starts a claim for each new assignment, and revokes those that are to move.
+// steerClaims starts a claim for each new assignment, and revokes those that are to move or start afresh.
 func (s *session) steerClaims(r *roster) {
+	if s.membership.isHold() {
+		return
+	}
 	me := s.membership.Lease
 	for p, a := range r.Assignments {
 		if s.claims[p] == nil && a.Holder == me {
 			s.claims[p] = s.startClaim(p, a.Epoch)
 		}
-		if c := s.claims[p]; c != nil && a.Target != me {
+		if c := s.claims[p]; c != nil && (a.Target != me || a.Epoch != c.epoch) {
 			c.revoke()
 		}
 	}

@@ -34,6 +34,7 @@ func (id groupID) prefix() string               { return "state." + string(id) +
 func (id groupID) cursorKey(p int) string       { return id.prefix() + "cursor." + strconv.Itoa(p) }
 func (id groupID) leaseKey(lease string) string { return id.prefix() + "lease." + lease }
 func (id groupID) lettersKey() string           { return id.prefix() + "letters" }
+func (id groupID) requeuedKey(p int) string     { return id.prefix() + "requeued." + strconv.Itoa(p) }
 func (id groupID) letterKey(p Position) string {
 	return fmt.Sprintf("%sletter.%d.%d", id.prefix(), p.Partition, p.Offset)
 }

@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"sync"
 	"time"
 )
 
@@ -59,5 +60,31 @@ func (s wakeup) clear() {
 	select {
 	case <-s:
 	default:
+	}
+}
+
+// An outcome passes the result of another goroutine's work to those who wait for it.
+type outcome struct {
+	once     sync.Once
+	reported chan struct{}
+	err      error // set before reported is closed
+}
+
+func newOutcome() outcome { return outcome{reported: make(chan struct{})} }
+
+// report sets the result, the first time that it is called.
+func (o *outcome) report(err error) {
+	o.once.Do(func() {
+		o.err = err
+		close(o.reported)
+	})
+}
+
+func (o *outcome) wait(ctx context.Context) error {
+	select {
+	case <-o.reported:
+		return o.err
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }

@@ -3,6 +3,7 @@ package natsengine
 import (
 	"context"
 	"errors"
+	"maps"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -24,21 +25,22 @@ const (
 
 // Configure changes the listing last: if it is cut short, the next opener still
 // sees a difference and does it again. Of two at once, the loser starts over.
-func (s *storedStream) Configure(ctx context.Context, settings driver.Settings) error {
-	for {
+func (s *storedStream) Configure(ctx context.Context, change func(driver.Settings) (driver.Settings, error)) error {
+	for logsChanged := false; ; {
 		l, err := s.listing(ctx)
 		if err != nil {
 			return err
 		}
-		if settings.MaxEvents < l.settings.MaxEvents && settings.OnFull != driver.DropOldest {
-			if err := inParallel(s.logs, func(log *log) error { return log.lower(ctx, settings.MaxEvents) }); err != nil {
-				undoing, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonedAfter)
-				defer cancel()
-				return errors.Join(err, s.apply(undoing, l.settings))
-			}
-		}
-		if err := s.apply(ctx, settings); err != nil {
+		settings, err := change(l.settings)
+		if err != nil {
 			return err
+		}
+		if logsChanged = logsChanged || !sameRetention(l.settings, settings); logsChanged {
+			if err := s.changeRetention(ctx, l.settings, settings); err != nil {
+				return err
+			}
+		} else if maps.Equal(l.settings.Metadata, settings.Metadata) {
+			return nil
 		}
 		l.settings = settings
 		if err := s.store.putListing(ctx, l); !errors.Is(err, driver.ErrConflict) {
@@ -47,19 +49,39 @@ func (s *storedStream) Configure(ctx context.Context, settings driver.Settings) 
 	}
 }
 
-// apply gives every log the settings, and leaves it open.
+func sameRetention(a, b driver.Settings) bool {
+	return a.MaxEvents == b.MaxEvents && a.MaxAge == b.MaxAge && a.DedupeWindow == b.DedupeWindow && a.OnFull == b.OnFull
+}
+
+// changeRetention is apply for logs that may hold more than the new limit. It goes by each log's own
+// limit, which a concurrent change may have taken beyond the listed one.
+func (s *storedStream) changeRetention(ctx context.Context, from, to driver.Settings) error {
+	if to.OnFull != driver.DropOldest {
+		if err := inParallel(s.logs, func(log *log) error { return log.lower(ctx, to.MaxEvents) }); err != nil {
+			undoing, cancel := context.WithTimeout(context.WithoutCancel(ctx), abandonedAfter)
+			defer cancel()
+			return errors.Join(err, s.apply(undoing, from))
+		}
+	}
+	return s.apply(ctx, to)
+}
+
+// apply gives every log the settings, and leaves it open. It lowers a limit only under DropOldest.
 func (s *storedStream) apply(ctx context.Context, settings driver.Settings) error {
 	return inParallel(s.logs, func(log *log) error {
 		return log.do(ctx, func(ctx context.Context) error {
 			return log.reconfigure(ctx, func(c *jetstream.StreamConfig) {
-				setRetention(c, settings)
+				limit := c.MaxMsgs
+				if setRetention(c, settings); settings.OnFull != driver.DropOldest {
+					c.MaxMsgs = max(c.MaxMsgs, limit)
+				}
 				log.setOpen(c)
 			})
 		})
 	})
 }
 
-// lower sets the log's limit, or returns ErrFull if it holds more. After an error it may be closed.
+// lower brings the log's limit down, if it is higher, or returns ErrFull if it holds more. After an error it may be closed.
 func (r *remote) lower(ctx context.Context, limit int) error {
 	return r.do(ctx, func(ctx context.Context) error {
 		for last := uint64(driver.NoEnd); ; sleep(ctx, drainPause) {
@@ -67,6 +89,8 @@ func (r *remote) lower(ctx context.Context, limit int) error {
 			switch {
 			case err != nil:
 				return err
+			case 0 < i.Config.MaxMsgs && i.Config.MaxMsgs <= int64(limit):
+				return nil
 			case i.State.Msgs > uint64(limit):
 				return driver.ErrFull
 			case i.Config.Metadata[closedKey] == "":

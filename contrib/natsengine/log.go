@@ -3,6 +3,7 @@ package natsengine
 import (
 	"context"
 	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -13,7 +14,8 @@ import (
 // A log is one partition. An entry's offset is its JetStream sequence less one.
 type log struct {
 	remote
-	appender *appender
+	appender   *appender
+	findFailed atomic.Bool // a look at an entry went unanswered, as it may if the entry is large
 }
 
 func newLog(s *store, r remote) *log {

@@ -122,14 +122,15 @@ type Stream interface {
 	// Settings returns what is stored now. The caller does not change Metadata.
 	Settings(ctx context.Context) (Settings, error)
 
-	// Configure stores MaxEvents, MaxAge, DedupeWindow and OnFull, and applies
-	// them to every log. The other fields are as Settings returned them. The
-	// last caller wins.
+	// Configure stores what change makes of the settings, and applies it to
+	// every log. No concurrent change is lost, so change may be called again,
+	// also on its own result. It keeps Partitions and Created, replaces Metadata
+	// rather than writing to it, and does not call the driver.
 	//
 	// If a log holds more than MaxEvents, DropOldest drops its oldest entries.
 	// Otherwise Configure changes nothing and returns ErrFull, and an append
 	// that races with it never costs an entry.
-	Configure(ctx context.Context, s Settings) error
+	Configure(ctx context.Context, change func(Settings) (Settings, error)) error
 
 	// Log returns a partition, from 0 to Partitions-1, without a round trip.
 	Log(partition int) Log
@@ -186,6 +187,10 @@ type Log interface {
 	// OffsetAt returns the offset of the first held entry that was stored at
 	// or after t by the store's clock, or Next if there is none.
 	OffsetAt(ctx context.Context, t time.Time) (uint64, error)
+
+	// StoredAt returns when the first held entry at or after the offset was
+	// stored, by the store's clock, or the zero time if there is none.
+	StoredAt(ctx context.Context, offset uint64) (time.Time, error)
 
 	// Trim removes the entries below an offset, which is at most Next.
 	// Trimming what is already gone does nothing.

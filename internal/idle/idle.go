@@ -10,10 +10,10 @@ import (
 // A Timer calls a function once it has not been held for its timeout. It starts
 // when the first hold is released, and starts again after each later one.
 type Timer struct {
-	timeout time.Duration
-	expire  func()
+	expire func()
 
 	mu       sync.Mutex
+	timeout  time.Duration
 	holds    int
 	released time.Time   // when a hold last ended
 	timer    *time.Timer // nil until then
@@ -31,6 +31,13 @@ func (t *Timer) Hold() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.holds++
+}
+
+// SetTimeout changes the timeout. The caller must have a hold.
+func (t *Timer) SetTimeout(timeout time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.timeout = timeout
 }
 
 // Release ends a hold.

@@ -171,6 +171,15 @@ func (l *log) OffsetAt(_ context.Context, t time.Time) (uint64, error) {
 	return l.first + uint64(i), err
 }
 
+func (l *log) StoredAt(_ context.Context, offset uint64) (time.Time, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := l.refreshLocked(); err != nil || max(offset, l.first) >= l.next {
+		return time.Time{}, err
+	}
+	return l.slotLocked(max(offset, l.first)).stored().Round(0), nil
+}
+
 func (l *log) Trim(_ context.Context, before uint64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()

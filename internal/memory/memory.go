@@ -127,13 +127,19 @@ func (s *stream) Settings(context.Context) (driver.Settings, error) {
 
 // Configure holds every log still while it checks them. It leaves it to each to
 // shed entries the next time it is used.
-func (s *stream) Configure(_ context.Context, settings driver.Settings) error {
+func (s *stream) Configure(_ context.Context, change func(driver.Settings) (driver.Settings, error)) error {
 	for _, l := range s.logs {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if err := l.refreshLocked(); err != nil {
 			return err
 		}
+	}
+	settings, err := change(*s.settings.Load())
+	if err != nil {
+		return err
+	}
+	for _, l := range s.logs {
 		if settings.OnFull != driver.DropOldest && l.next-l.first > uint64(settings.MaxEvents) {
 			return driver.ErrFull
 		}

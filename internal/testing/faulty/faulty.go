@@ -183,8 +183,8 @@ func (s stream) Settings(ctx context.Context) (driver.Settings, error) {
 	return call(ctx, s.link, "Settings", "", s.far.Settings)
 }
 
-func (s stream) Configure(ctx context.Context, settings driver.Settings) error {
-	return do(ctx, s.link, "Configure", "", func(ctx context.Context) error { return s.far.Configure(ctx, settings) })
+func (s stream) Configure(ctx context.Context, change func(driver.Settings) (driver.Settings, error)) error {
+	return do(ctx, s.link, "Configure", "", func(ctx context.Context) error { return s.far.Configure(ctx, change) })
 }
 
 func (s stream) Log(partition int) driver.Log { return log{s.link, s.far.Log(partition)} }
@@ -206,6 +206,10 @@ func (l log) Bounds(ctx context.Context) (driver.Bounds, error) {
 
 func (l log) OffsetAt(ctx context.Context, t time.Time) (uint64, error) {
 	return call(ctx, l.link, "OffsetAt", "", func(ctx context.Context) (uint64, error) { return l.far.OffsetAt(ctx, t) })
+}
+
+func (l log) StoredAt(ctx context.Context, offset uint64) (time.Time, error) {
+	return call(ctx, l.link, "StoredAt", "", func(ctx context.Context) (time.Time, error) { return l.far.StoredAt(ctx, offset) })
 }
 
 func (l log) Trim(ctx context.Context, before uint64) error {

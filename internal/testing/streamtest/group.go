@@ -38,7 +38,7 @@ func everyGroupGetsEveryEvent(e *env) {
 	groups := e.stats().Groups
 	require.Equal(e, "early", groups[0].Name)
 	require.EqualValues(e, 5, groups[0].Lag)
-	require.Equal(e, []stream.GroupPosition{{Position: at(0, 2)}, {Position: at(1, 0), Lag: 3}}, groups[1].Positions)
+	require.Equal(e, []stream.GroupPosition{{Position: at(0, 2)}, {Position: at(1, 0), Lag: 3}}, allUntimed(groups[1].Positions))
 
 	for g, want := range map[*group][]int{early: span(0, 5), late: span(2, 5)} {
 		h, got := collector()
@@ -174,7 +174,7 @@ func stopWaitsForHandlersAndUsesNoAttempt(e *env) {
 	stats := e.stats().Groups[0]
 	require.Empty(e, stats.Members)
 	require.Zero(e, stats.DeadLetters)
-	require.Equal(e, []stream.GroupPosition{{Position: at(0, 1), Lag: 1}, {Position: at(1, 0), Lag: 1}}, stats.Positions)
+	require.Equal(e, []stream.GroupPosition{{Position: at(0, 1), Lag: 1}, {Position: at(1, 0), Lag: 1}}, allUntimed(stats.Positions))
 }
 
 func filteredRecordsAreCommittedUnhandled(e *env) {

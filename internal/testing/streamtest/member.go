@@ -35,7 +35,7 @@ func commitIsCumulativeAndLeaveRepeatsTheRest(e *env) {
 	require.ErrorIs(e, m.Commit(e.ctx, at(1, 0)), stream.ErrInvalid)
 	require.NoError(e, m.Commit(e.ctx, at(0, 2)))
 	require.NoError(e, m.Commit(e.ctx, at(0, 0), at(0, 2)))
-	require.Equal(e, stream.GroupPosition{Position: at(0, 3), Owner: m.ID(), Lag: 3}, e.stats().Groups[0].Positions[0])
+	require.Equal(e, stream.GroupPosition{Position: at(0, 3), Owner: m.ID(), Lag: 3}, untimed(e.stats().Groups[0].Positions[0]))
 
 	require.NoError(e, m.Leave(e.ctx))
 	require.NoError(e, m.Leave(e.ctx))
@@ -56,7 +56,7 @@ func failCommitsWhatPrecedesAndRewinds(e *env) {
 	failed := time.Now()
 	require.NoError(e, m.Fail(e.ctx, at(0, 2), errBoom))
 	require.ErrorIs(e, m.Commit(e.ctx, at(0, 3)), stream.ErrInvalid, "that would skip the failure")
-	require.Equal(e, stream.GroupPosition{Position: at(0, 2), Owner: m.ID(), Lag: 2, Failures: 1}, e.stats().Groups[0].Positions[0])
+	require.Equal(e, stream.GroupPosition{Position: at(0, 2), Owner: m.ID(), Lag: 2, Failures: 1, LastError: "boom"}, untimed(e.stats().Groups[0].Positions[0]))
 	again := e.poll(m, 2)
 	require.GreaterOrEqual(e, time.Since(failed), moment)
 	require.Equal(e, []int{2, 3}, numbers(again))

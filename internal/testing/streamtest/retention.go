@@ -84,7 +84,7 @@ func dropOldestTellsTheGroupWhatItLost(e *env) {
 	s := e.open(config{MaxEvents: 3, OnFull: stream.DropOldest})
 	g := e.group(s, "g", groupConfig{Filter: func(r record) bool { return r.Value.N != 7 }})
 	e.append(s, 0, span(0, 10)...)
-	require.Equal(e, stream.GroupPosition{Position: at(0, 0), Lag: 3, Lost: 7}, e.stats().Groups[0].Positions[0])
+	require.Equal(e, stream.GroupPosition{Position: at(0, 0), Lag: 3, Lost: 7}, untimed(e.stats().Groups[0].Positions[0]))
 
 	h, got := collector()
 	e.consume(g, h)

@@ -41,7 +41,8 @@ func Run(t *testing.T, newEngine func(*testing.T) *stream.Engine) {
 		t.Cleanup(func() { require.NoError(t, e.engine.Close()) })
 		e.ctx = testContext(t)
 		return e
-	}, appendTests, readTests, groupTests, memberTests, failureTests, retryTests, flushTests, retentionTests, configTests, backupTests)
+	}, appendTests, readTests, groupTests, memberTests, failureTests, retryTests, flushTests, retentionTests, configTests, backupTests,
+		pauseTests, moveTests, requeueTests, settingsTests)
 }
 
 // runAll runs each test as a subtest named after its function.
@@ -231,6 +232,19 @@ func eventually(ctx context.Context, t *testing.T, met func() bool) {
 		require.NoError(t, ctx.Err())
 		time.Sleep(pause)
 	}
+}
+
+// untimed returns p without the fields that hold times.
+func untimed(p stream.GroupPosition) stream.GroupPosition {
+	p.RetryAt, p.Oldest = time.Time{}, time.Time{}
+	return p
+}
+
+func allUntimed(positions []stream.GroupPosition) (all []stream.GroupPosition) {
+	for _, p := range positions {
+		all = append(all, untimed(p))
+	}
+	return all
 }
 
 func caughtUp(g stream.GroupStats) bool { return g.Lag == 0 }
