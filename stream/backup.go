@@ -37,7 +37,9 @@ func (e *Engine) Backup(ctx context.Context, w io.Writer, streams ...string) err
 
 // Restore creates the named streams, or all if none is named, from what
 // [Engine.Backup] wrote on an embedded engine or a cluster. Members that were
-// running then count as having crashed.
+// running then count as having crashed, and MaxAge removes events that have grown
+// too old since. A stream keeps its identity: in another process, a handle that
+// was idle from the deletion to the restore carries on with the restored stream.
 //
 // It first reads all of r into a file in [os.TempDir]. It changes nothing if it returns:
 //
@@ -49,6 +51,7 @@ func (e *Engine) Backup(ctx context.Context, w io.Writer, streams ...string) err
 //
 // The streams appear once all are stored. If a fault lets only some appear, or
 // someone takes a name at that last step, the error says which were restored.
+// Restores take turns, and one whose process died holds up the next for 40 seconds.
 func (e *Engine) Restore(ctx context.Context, r io.Reader, streams ...string) error {
 	return e.withArchiver(ctx, "restore", streams, func(a driver.Archiver, names []string) error {
 		if r == nil {

@@ -24,12 +24,12 @@ import (
 	"github.com/eventbus/eventbus/stream"
 )
 
-func TestEveryCopyOfABusyStreamIsWhole(t *testing.T) {
+func TestEveryCopyAndBackupOfABusyStreamIsWhole(t *testing.T) {
 	t.Parallel()
 	copyUnderLoad(t, 5)
 }
 
-func TestSoakEveryCopyOfABusyStreamIsWhole(t *testing.T) {
+func TestSoakEveryCopyAndBackupOfABusyStreamIsWhole(t *testing.T) {
 	if _, asked := soakEnd(t); !asked {
 		t.Skip("set EVENTBUS_SOAK")
 	}
@@ -37,6 +37,7 @@ func TestSoakEveryCopyOfABusyStreamIsWhole(t *testing.T) {
 }
 
 // copyUnderLoad copies a stream whose group commits each event by itself, and fails one now and then.
+// Every other copy goes through a backup.
 func copyUnderLoad(t *testing.T, copies int) {
 	const partitions, failEvery = 4, 200
 	from, to := dial(t, startServer(t).ClientURL()), dial(t, startServer(t).ClientURL())
@@ -88,7 +89,11 @@ func copyUnderLoad(t *testing.T, copies int) {
 		})
 		ctx := patient(t)
 		committed = before.Groups[0].Positions[0].Offset
-		require.NoError(t, natsengine.Copy(ctx, from, to))
+		if n%2 == 0 {
+			require.NoError(t, natsengine.Copy(ctx, from, to))
+		} else {
+			require.NoError(t, restore(t, target, backUp(t, source)))
+		}
 
 		copied := must(target.Stats(ctx, "s"))(t)
 		require.Len(t, copied.Groups, 1, "copy %d", n)

@@ -2,9 +2,12 @@ package embedded_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"log"
 	"os"
+	"path/filepath"
 
 	"github.com/nats-io/nats.go"
 
@@ -54,4 +57,29 @@ func moveToCluster(ctx context.Context, dir string, conn *nats.Conn) (*stream.En
 		return nil, err
 	}
 	return natsengine.New(conn, natsengine.WithReplicas(3))
+}
+
+// An engine is backed up while it is open, and restored to another.
+func Example_backup() {
+	dir, _ := os.MkdirTemp("", "rides")
+	defer os.RemoveAll(dir)
+	ctx := context.Background()
+	engine, _ := embedded.Open(filepath.Join(dir, "live"))
+	defer engine.Close()
+	stream.Open(ctx, engine, "rides", stream.Config[Ride]{})
+
+	file, _ := os.Create(filepath.Join(dir, "backup.tar"))
+	defer file.Close()
+	if err := errors.Join(engine.Backup(ctx, file), file.Sync()); err != nil {
+		log.Fatal(err)
+	}
+
+	spare, _ := embedded.Open(filepath.Join(dir, "spare"))
+	defer spare.Close()
+	file.Seek(0, io.SeekStart)
+	if err := spare.Restore(ctx, file); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(spare.Streams(ctx))
+	// Output: [rides] <nil>
 }

@@ -1,6 +1,7 @@
 package natsengine
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -8,26 +9,19 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"net/url"
 	"slices"
 
+	"github.com/eventbus/eventbus/internal/backupfile"
 	"github.com/eventbus/eventbus/internal/driver"
 )
 
-// A manifest says what a backup holds. It follows the streams, since one may be deleted before its turn.
-type manifest struct {
-	Prefix  string            `json:"prefix"`
-	Server  string            `json:"server"`  // its version
-	Streams map[string]string `json:"streams"` // IDs, by names that are escaped, as JSON would replace invalid UTF-8
-}
+// A backupDir is a stream's place in a backup's manifest, which names the directory of its entries.
+type backupDir int
 
-// The names of a backup's entries. A stream's are in a directory named after its ID.
-const manifestName = "manifest.json"
-
-func recordName(id string) string          { return id + "/record.json" }
-func changesName(id string, n int) string  { return fmt.Sprintf("%s/table-%d.json", id, n) }
-func headerName(id string, p int) string   { return fmt.Sprintf("%s/%d.json", id, p) }
-func snapshotName(id string, p int) string { return fmt.Sprintf("%s/%d.snapshot", id, p) }
+func (d backupDir) record() string        { return fmt.Sprintf("%d/record.json", d) }
+func (d backupDir) changes(n int) string  { return fmt.Sprintf("%d/table-%d.json", d, n) }
+func (d backupDir) header(p int) string   { return fmt.Sprintf("%d/%d.json", d, p) }
+func (d backupDir) snapshot(p int) string { return fmt.Sprintf("%d/%d.snapshot", d, p) }
 
 func (s *store) Backup(ctx context.Context, w io.Writer, names []string) error {
 	ctx, release := s.life.bound(ctx)
@@ -49,23 +43,23 @@ func (s *store) backup(ctx context.Context, w io.Writer, names []string) (err er
 		if names, err = s.List(ctx); err != nil {
 			return err
 		}
-		slices.Sort(names)
+		names = slices.Compact(slices.Sorted(slices.Values(names)))
 	}
-	m := manifest{Prefix: string(s.root), Streams: map[string]string{}}
+	m := backupfile.Manifest{Prefix: string(s.root), Streams: names}
 	if m.Server, err = s.serverVersion(ctx); err != nil {
 		return err
 	}
-	spool, err := newSpool()
+	spool, err := backupfile.NewSpool()
 	if err != nil {
 		return err
 	}
-	defer spool.close()
-	out, err := newArchiveWriter(w)
+	defer spool.Close()
+	out, err := backupfile.NewWriter(ctx, w, m)
 	if err != nil {
 		return err
 	}
-	for _, name := range names {
-		spooled, err := s.spoolStream(ctx, name, spool)
+	for i, name := range names {
+		spooled, err := s.spoolStream(ctx, name, backupDir(i), spool)
 		if all && errors.Is(err, errDeleted) {
 			continue
 		}
@@ -75,16 +69,12 @@ func (s *store) backup(ctx context.Context, w io.Writer, names []string) (err er
 		if err != nil {
 			return fmt.Errorf("stream %q: %w", name, err)
 		}
-		m.Streams[url.QueryEscape(name)] = spooled.listing.id
 	}
-	if err := out.addJSON(manifestName, m); err != nil {
-		return err
-	}
-	return out.finish()
+	return out.Finish()
 }
 
 // spoolStream takes a snapshot of a stream. One cannot be resumed, so after a fault, such as an election, it starts again.
-func (s *store) spoolStream(ctx context.Context, name string, spool *spool) (*spooledStream, error) {
+func (s *store) spoolStream(ctx context.Context, name string, dir backupDir, spool *backupfile.Spool) (*spooledStream, error) {
 	const attempts = 3
 	for attempt := 1; ; attempt++ {
 		l, err := s.lookUp(ctx, name)
@@ -94,8 +84,8 @@ func (s *store) spoolStream(ctx context.Context, name string, spool *spool) (*sp
 		if err != nil {
 			return nil, err
 		}
-		spool.reset()
-		spooled := &spooledStream{listing: l, spool: spool}
+		spool.Reset()
+		spooled := &spooledStream{listing: l, dir: dir, spool: spool}
 		if err = s.snapshot(ctx, l, spooled); err == nil {
 			err = s.checkRetention(ctx, l)
 		}
@@ -115,10 +105,11 @@ func (s *store) checkRetention(ctx context.Context, l listing) error {
 	return err
 }
 
-// A spooledStream is a [snapshotWriter] that keeps a stream's entries until all are ready for an archive.
+// A spooledStream is a [snapshotWriter] that keeps a stream's entries until all are ready for a backup.
 type spooledStream struct {
 	listing listing
-	spool   *spool
+	dir     backupDir
+	spool   *backupfile.Spool
 	entries []spooledEntry
 	changes int // how many of the entries are of the table
 }
@@ -128,44 +119,43 @@ type spooledEntry struct {
 	content *io.SectionReader
 }
 
-func (s *spooledStream) writeJSON(name string, v any) error {
-	start := s.spool.size
-	err := json.NewEncoder(s.spool).Encode(v)
-	s.entries = append(s.entries, spooledEntry{name, s.spool.since(start)})
+func (s *spooledStream) write(name string, write func(io.Writer) error) error {
+	content, err := s.spool.Add(write)
+	s.entries = append(s.entries, spooledEntry{name, content})
 	return err
 }
 
 func (s *spooledStream) writeTable(_ context.Context, changes tableChanges) error {
 	s.changes++
-	return s.writeJSON(changesName(s.listing.id, s.changes-1), changes)
+	return s.write(s.dir.changes(s.changes-1), func(w io.Writer) error { return json.NewEncoder(w).Encode(changes) })
 }
 
 func (s *spooledStream) writeLog(_ context.Context, partition int, header logHeader, chunks iter.Seq2[[]byte, error]) error {
-	if err := s.writeJSON(headerName(s.listing.id, partition), header); err != nil {
+	if err := s.write(s.dir.header(partition), func(w io.Writer) error { return json.NewEncoder(w).Encode(header) }); err != nil {
 		return err
 	}
-	start := s.spool.size
-	for chunk, err := range chunks {
-		if err == nil {
-			_, err = s.spool.Write(chunk)
+	return s.write(s.dir.snapshot(partition), func(w io.Writer) error {
+		for chunk, err := range chunks {
+			if err == nil {
+				_, err = w.Write(chunk)
+			}
+			if err != nil {
+				return err
+			}
 		}
-		if err != nil {
-			return err
-		}
-	}
-	s.entries = append(s.entries, spooledEntry{snapshotName(s.listing.id, partition), s.spool.since(start)})
-	return nil
+		return nil
+	})
 }
 
-func (s *spooledStream) addTo(ctx context.Context, out *archiveWriter) error {
-	for _, entry := range s.entries {
-		if err := out.add(entry.name, entry.content.Size(), contextReader{ctx, entry.content}); err != nil {
-			return err
-		}
-	}
+func (s *spooledStream) addTo(ctx context.Context, out *backupfile.Writer) error {
 	record, err := encodeRecord(s.listing.id, s.listing.settings)
 	if err != nil {
 		return err
 	}
-	return out.addJSON(recordName(s.listing.id), json.RawMessage(record))
+	for _, entry := range s.entries {
+		if err := out.Add(ctx, entry.name, entry.content); err != nil {
+			return err
+		}
+	}
+	return out.Add(ctx, s.dir.record(), bytes.NewReader(record))
 }

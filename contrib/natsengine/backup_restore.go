@@ -7,14 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"net/url"
 	"regexp"
 	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/eventbus/eventbus/internal/backupfile"
 	"github.com/eventbus/eventbus/internal/driver"
 	"github.com/eventbus/eventbus/stream"
 )
@@ -33,35 +32,36 @@ func (s *store) Restore(ctx context.Context, r io.Reader, names []string) error 
 }
 
 func (s *store) restoreFrom(ctx context.Context, r io.Reader, names []string) error {
-	spool, err := newSpool()
+	spool, err := backupfile.NewSpool()
 	if err != nil {
 		return err
 	}
-	defer spool.close()
-	a, err := readArchive(ctx, r, spool)
+	defer spool.Close()
+	file, err := backupfile.Read(ctx, r, spool)
 	if err != nil {
 		return err
 	}
-	var m manifest
-	if err := a.decode(manifestName, &m); err != nil {
-		return err
+	if file.Prefix != string(s.root) {
+		return fmt.Errorf("%w: the backup has the prefix %.32q, and the engine has %q", stream.ErrConfigMismatch, file.Prefix, s.root)
 	}
-	if m.Prefix != string(s.root) {
-		return fmt.Errorf("%w: the backup has the prefix %.32q, and the engine has %q", stream.ErrConfigMismatch, m.Prefix, s.root)
-	}
-	listings, err := m.listings(a, names)
+	listings, err := readListings(file, names)
 	if err != nil {
 		return err
 	}
-	if err := s.checkReadsSnapshots(ctx, m.Server); err != nil {
+	if err := s.checkReadsSnapshots(ctx, file.Server); err != nil {
+		return err
+	}
+	noticed, err := s.deletionsNoticedBy(ctx)
+	if err != nil {
 		return err
 	}
 	return s.withRestoreLock(ctx, func(ctx, held context.Context) error {
 		if err := s.checkAbsent(ctx, listings); err != nil {
 			return err
 		}
+		sleep(ctx, time.Until(noticed))
 		for i, l := range listings {
-			if err := s.replay(ctx, a, l); err != nil {
+			if err := s.replay(ctx, file, l); err != nil {
 				return errors.Join(fmt.Errorf("stream %q: %w", l.name, err), s.discard(held, listings[:i+1]))
 			}
 		}
@@ -69,33 +69,55 @@ func (s *store) restoreFrom(ctx context.Context, r io.Reader, names []string) er
 	})
 }
 
+// deletionsNoticedBy returns when members in other processes will have learnt of the latest deletion. One that
+// missed it would take the restored stream for its own, and carry on from a later place than the backup's.
+func (s *store) deletionsNoticedBy(ctx context.Context) (t time.Time, err error) {
+	if s.loadLog != nil { // An embedded server has no other processes.
+		return t, nil
+	}
+	err = s.catalog.do(ctx, func(ctx context.Context) error {
+		i, err := s.catalog.info(ctx, infoRequest{})
+		t = time.Now().Add(maxLookInterval + firstTimeout - max(0, i.TimeStamp.Sub(i.State.LastTime)))
+		return err
+	})
+	return t, err
+}
+
 var validID = regexp.MustCompile(`^[a-z2-7]{12}$`)
 
-// listings returns those of the named streams, or of all.
-func (m manifest) listings(a archive, names []string) (listings []listing, err error) {
-	if len(names) == 0 {
-		for _, escaped := range slices.Sorted(maps.Keys(m.Streams)) {
-			names = append(names, unescape(escaped))
-		}
+// findStream reports false if the backup has no entries for the stream.
+func findStream(file *backupfile.File, name string) (backupDir, bool) {
+	i, listed := slices.BinarySearch(file.Streams, name)
+	return backupDir(i), listed && file.Has(backupDir(i).record())
+}
+
+// readListings returns those of the named streams, or of all.
+func readListings(file *backupfile.File, names []string) (listings []listing, err error) {
+	all := len(names) == 0
+	if all {
+		names = file.Streams
 	}
 	seen := map[string]bool{}
 	for _, name := range names {
-		id, ok := m.Streams[url.QueryEscape(name)]
-		if !ok {
+		dir, found := findStream(file, name)
+		if !found && all { // It was deleted while the backup was being taken.
+			continue
+		}
+		if !found {
 			return nil, fmt.Errorf("%w: the backup has no stream %q", driver.ErrNotFound, name)
 		}
 		var record json.RawMessage
-		if err := a.decode(recordName(id), &record); err != nil {
+		if err := file.Decode(dir.record(), &record); err != nil {
 			return nil, err
 		}
 		l := listing{name: name}
 		if l.id, l.settings, err = decodeRecord(record); err != nil {
-			return nil, badBackup("stream %q: %v", name, err)
+			return nil, backupfile.Invalid("stream %q: %v", name, err)
 		}
-		if l.id != id || !validID.MatchString(id) || seen[id] || name == "" || len(name) > driver.MaxName {
-			return nil, badBackup("the backup's manifest is damaged at stream %.*q", driver.MaxName, name)
+		if !validID.MatchString(l.id) || seen[l.id] {
+			return nil, backupfile.Invalid("stream %q has a malformed ID, or another stream's", name)
 		}
-		seen[id], listings = true, append(listings, l)
+		seen[l.id], listings = true, append(listings, l)
 	}
 	return listings, nil
 }
@@ -127,15 +149,16 @@ func (s *store) checkAbsent(ctx context.Context, listings []listing) error {
 	return nil
 }
 
-// replay builds a stream from an archive, on all its replicas, and leaves it unlisted.
-func (s *store) replay(ctx context.Context, a archive, l listing) error {
+// replay builds a stream from a backup, on all its replicas, and leaves it unlisted.
+func (s *store) replay(ctx context.Context, file *backupfile.File, l listing) error {
+	dir, _ := findStream(file, l.name)
 	r, err := s.beginRestore(ctx, l)
 	if err != nil {
 		return err
 	}
-	for n := 0; n == 0 || a[changesName(l.id, n)] != nil; n++ {
+	for n := 0; n == 0 || file.Has(dir.changes(n)); n++ {
 		var changes tableChanges
-		if err = a.decode(changesName(l.id, n), &changes); err == nil {
+		if err = file.Decode(dir.changes(n), &changes); err == nil {
 			err = r.writeTable(ctx, changes)
 		}
 		if err != nil {
@@ -143,19 +166,19 @@ func (s *store) replay(ctx context.Context, a archive, l listing) error {
 		}
 	}
 	for p := range l.settings.Partitions {
-		if err := r.replayLog(ctx, a, p); err != nil {
+		if err := r.replayLog(ctx, file, dir, p); err != nil {
 			return fmt.Errorf("partition %d: %w", p, err)
 		}
 	}
 	return r.awaitReplicas(ctx)
 }
 
-func (r *restore) replayLog(ctx context.Context, a archive, partition int) error {
+func (r *restore) replayLog(ctx context.Context, file *backupfile.File, dir backupDir, partition int) error {
 	var header logHeader
-	if err := a.decode(headerName(r.listing.id, partition), &header); err != nil {
+	if err := file.Decode(dir.header(partition), &header); err != nil {
 		return err
 	}
-	snapshot, err := a.open(snapshotName(r.listing.id, partition))
+	snapshot, err := file.Open(ctx, dir.snapshot(partition))
 	if err != nil {
 		return err
 	}
@@ -167,7 +190,7 @@ func (r *restore) replayLog(ctx context.Context, a archive, partition int) error
 	if err != nil {
 		return err
 	}
-	err = r.store.loadLog(config, contextReader{ctx, snapshot}, func() error {
+	err = r.store.loadLog(config, snapshot, func() error {
 		// The outcome must be known, as the server cannot be asked to delete files that it has not opened.
 		return r.store.transferStep(context.WithoutCancel(ctx), restoreTimeout, func(ctx context.Context) error {
 			return r.store.ask(ctx, "STREAM.CREATE."+header.Config.Name, header.Config, nil)

@@ -17,7 +17,11 @@ import (
 // marks a deletion, until the server expires it.
 type table struct{ remote }
 
-const tombstoneTTL = "1s"
+const (
+	tombstoneTTL = "1s"
+	// maxLookInterval is the longest that Wait goes without a look at its key.
+	maxLookInterval = 2 * time.Second
+)
 
 func (t *table) Get(ctx context.Context, key string) (driver.Item, error) {
 	m, err := t.last(ctx, t.subject(key))
@@ -73,7 +77,7 @@ func (t *table) put(ctx context.Context, key string, expected uint64, data []byt
 // lost in a reconnect, or while the subscription is still spreading through a
 // cluster, so it also looks: soon at first, and then seldom.
 func (t *table) Wait(ctx context.Context, key string, revision uint64) error {
-	const soon, seldom = 20 * time.Millisecond, 2 * time.Second
+	const soon = 20 * time.Millisecond
 	ctx, release := t.life.bound(ctx)
 	defer release()
 	announcements, err := t.conn.SubscribeSync(t.changes().subject(key))
@@ -81,7 +85,7 @@ func (t *table) Wait(ctx context.Context, key string, revision uint64) error {
 		return sendError(err)
 	}
 	defer announcements.Unsubscribe() //nolint:errcheck // It fails only once the connection is closed.
-	for interval := soon; ; interval = min(10*interval, seldom) {
+	for interval := soon; ; interval = min(10*interval, maxLookInterval) {
 		if item, err := t.Get(ctx, key); err != nil || item.Revision != revision {
 			return err
 		}
