@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"errors"
 	"flag"
 	"fmt"
@@ -9,7 +8,6 @@ import (
 	"math"
 	"net"
 	"net/netip"
-	"os"
 	"strconv"
 	"strings"
 
@@ -27,14 +25,19 @@ const usage = `Usage: eventbusd [flags]
 eventbusd serves streams and topics over HTTP. The routes are under /v1/, and
 /v1/openapi.yaml describes them. /inspect is a live page, and /metrics is for
 Prometheus. SIGTERM or Ctrl-C drains the server; a second one ends it at once.
+SIGHUP rereads the files of -tokens and -webhooks.
 
 Examples:
   eventbusd -topic chat
   eventbusd -listen :8443 -token-file token -tls-cert cert.pem -tls-key key.pem
   eventbusd -nats nats://n1,nats://n2,nats://n3
 
+A line of -tokens, and one of -webhooks:
+  viewer: {secret_file: viewer.token, actions: [read], prefixes: [shop.]}
+  billing: {stream: orders, url: "https://example.com/hook", secret_file: whsec}
+
 Environment:
-  ` + tokenVariable + `  the token, unless -token-file is given
+  ` + tokenVariable + `  the token with all rights, unless -token-file is given
   ` + natsVariable + `   the value of -nats, for URLs that hold a password
 
 Flags:
@@ -46,6 +49,10 @@ type config struct {
 	tlsCert, tlsKey  string
 	origins, topics  []string
 	limits           gateway.Limits
+
+	tokensFile, webhooksFile string
+	tokens                   tokenSet  // as at the start; nil without tokensFile
+	webhooks                 []webhook // as at the start
 
 	data                        string
 	nats, natsCreds, natsPrefix string
@@ -60,7 +67,9 @@ func (c *config) flags() *flag.FlagSet {
 	f := flag.NewFlagSet("eventbusd", flag.ContinueOnError)
 	f.SetOutput(io.Discard)
 	f.StringVar(&c.listen, "listen", "127.0.0.1:8080", "listen on this `host:port`; any but loopback needs a token")
-	f.StringVar(&c.tokenFile, "token-file", "", "ask clients for the token in this `file`")
+	f.StringVar(&c.tokenFile, "token-file", "", "give all rights to the token in this `file`")
+	f.StringVar(&c.tokensFile, "tokens", "", "read named tokens, each with its actions and name prefixes, from this YAML `file`")
+	f.StringVar(&c.webhooksFile, "webhooks", "", "POST the events of streams to the receivers in this YAML `file`")
 	f.StringVar(&c.tlsCert, "tls-cert", "", "serve HTTPS with the certificate chain in this PEM `file`")
 	f.StringVar(&c.tlsKey, "tls-key", "", "the PEM `file` that holds the key of -tls-cert")
 	f.Func("origin", "admit web pages from this `URL`, such as https://app.example.com; repeatable", appendTo(&c.origins))
@@ -134,6 +143,9 @@ func parse(args []string, env environment) (*config, error) {
 	if err := c.readToken(env); err != nil {
 		return nil, err
 	}
+	if err := c.readFiles(); err != nil {
+		return nil, err
+	}
 	if err := c.checkAddress(); err != nil {
 		return nil, err
 	}
@@ -174,19 +186,31 @@ func (c *config) readToken(env environment) error {
 	source := "$" + tokenVariable
 	token, set := env(tokenVariable)
 	if c.tokenFile != "" {
-		content, err := os.ReadFile(c.tokenFile)
+		secret, err := readSecret(c.tokenFile)
 		if err != nil {
 			return fmt.Errorf("-token-file: %w", err)
 		}
-		source, token = c.tokenFile, string(bytes.TrimPrefix(content, []byte("\uFEFF")))
+		source, token = c.tokenFile, secret
 	} else if !set {
 		return nil
 	}
-	switch c.token = strings.TrimSpace(token); {
-	case c.token == "":
-		return fmt.Errorf("the token in %s is empty", source)
-	case strings.ContainsFunc(c.token, func(r rune) bool { return r < ' ' || r > '~' }):
-		return fmt.Errorf("the token in %s must be one line of printable ASCII, and not saved as UTF-16", source)
+	c.token = strings.TrimSpace(token)
+	if err := checkSecret(c.token); err != nil {
+		return fmt.Errorf("the token in %s %w (a file of named tokens goes to -tokens)", source, err)
+	}
+	return nil
+}
+
+func (c *config) readFiles() (err error) {
+	if c.tokensFile != "" {
+		if c.tokens, err = readTokens(c.tokensFile, c.token); err != nil {
+			return fmt.Errorf("-tokens: %w", err)
+		}
+	}
+	if c.webhooksFile != "" {
+		if c.webhooks, err = readWebhooks(c.webhooksFile); err != nil {
+			return fmt.Errorf("-webhooks: %w", err)
+		}
 	}
 	return nil
 }
@@ -202,8 +226,8 @@ func (c *config) checkAddress() error {
 	if strings.EqualFold(host, "localhost") {
 		c.listen = net.JoinHostPort("127.0.0.1", port) // whatever a resolver would say
 	}
-	if c.token == "" && !c.onLoopback() {
-		return fmt.Errorf("-listen %s is not a loopback address, so it needs a token: give -token-file or set $%s", c.listen, tokenVariable)
+	if c.token == "" && c.tokens == nil && !c.onLoopback() {
+		return fmt.Errorf("-listen %s is not a loopback address, so it needs a token: give -token-file or -tokens, or set $%s", c.listen, tokenVariable)
 	}
 	return nil
 }

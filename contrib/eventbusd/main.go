@@ -1,14 +1,3 @@
-// Command eventbusd serves streams and topics over HTTP, as JSON and Server-Sent Events.
-//
-// With no flags it listens on 127.0.0.1:8080 and keeps its streams in the directory eventbus-data.
-// With -nats it keeps them in a NATS cluster, where any number of instances can share them. It
-// listens beyond loopback only if it has a token to ask for.
-//
-//	/v1/       the routes of package gateway, which /v1/openapi.yaml describes
-//	/inspect   the page of package inspect
-//	/metrics   the metrics of package otelbus, for Prometheus
-//
-// Run eventbusd -help for the flags. The page docs/gateway.md is a walk-through.
 package main
 
 import (

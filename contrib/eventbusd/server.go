@@ -36,6 +36,7 @@ const (
 
 // run serves until a signal comes.
 func run(c *config) (err error) {
+	hangups := catchHangups(c)
 	server, err := newServer(c)
 	if err != nil {
 		return err
@@ -59,7 +60,8 @@ func run(c *config) (err error) {
 	defer disconnect()
 	defer func() { err = errors.Join(err, engine.Close()) }()
 
-	gw, err := newGateway(c, bus, engine)
+	access := newAccessControl(c.tokens)
+	gw, err := newGateway(c, bus, engine, access)
 	if err != nil {
 		return err
 	}
@@ -71,10 +73,18 @@ func run(c *config) (err error) {
 	mux.Handle("/", gw)
 	mux.Handle("/{$}", http.RedirectHandler("/inspect", http.StatusFound))
 	mux.Handle("/inspect", gw.Guard("inspect", inspector))
-	mux.Handle("/metrics", gw.Guard("metrics", metrics.handler()))
+	mux.Handle("/metrics", gw.Guard(metricsPage, metrics.handler(access.prefixesOf)))
 	server.Handler = mux
+	if c.tokens != nil {
+		server.Handler = access.track(mux)
+	}
 
-	return serve(server, listener, gw)
+	return serve(server, listener, gw, func(ctx context.Context) {
+		senders := newWebhookSenders(engine)
+		defer senders.wait()
+		senders.replace(ctx, c.webhooks)
+		rereadAtHangups(ctx, hangups, c, access, senders)
+	})
 }
 
 func newServer(c *config) (*http.Server, error) {
@@ -98,7 +108,7 @@ func newServer(c *config) (*http.Server, error) {
 	return server, nil
 }
 
-func newGateway(c *config, bus *eventbus.Bus, engine *stream.Engine) (*gateway.Gateway, error) {
+func newGateway(c *config, bus *eventbus.Bus, engine *stream.Engine, access *accessControl) (*gateway.Gateway, error) {
 	opts := []gateway.Option{gateway.WithStreams(engine), gateway.WithLimits(c.limits), gateway.AllowOrigins(c.origins...)}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(c.topics))) {
 		topic, err := eventbus.NewTopic[json.RawMessage](bus, name)
@@ -107,15 +117,19 @@ func newGateway(c *config, bus *eventbus.Bus, engine *stream.Engine) (*gateway.G
 		}
 		opts = append(opts, gateway.WithTopic(topic))
 	}
-	if c.token == "" {
+	authorize := gateway.RequireToken(c.token)
+	if c.tokens != nil {
+		authorize = access.authorize
+	} else if c.token == "" {
 		return gateway.New(gateway.AllowAll, opts...)
 	}
 	// A page that points its own name at this address gains nothing by it, as it lacks the token.
-	return gateway.New(gateway.RequireToken(c.token), append(opts, gateway.AllowHosts("*"))...)
+	return gateway.New(authorize, append(opts, gateway.AllowHosts("*"))...)
 }
 
 // serve accepts requests until that fails or a signal comes, and then drains.
-func serve(server *http.Server, listener net.Listener, gw *gateway.Gateway) error {
+// It runs background meanwhile, and waits for it.
+func serve(server *http.Server, listener net.Listener, gw *gateway.Gateway, background func(context.Context)) error {
 	signalled, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
@@ -132,6 +146,7 @@ func serve(server *http.Server, listener net.Listener, gw *gateway.Gateway) erro
 	})
 	accepting.Go(func() error { tuneCollector(ctx); return nil })
 	slog.Info("serving", "url", fmt.Sprintf("%s://%s", scheme, listener.Addr()))
+	accepting.Go(func() error { background(ctx); return nil })
 
 	<-ctx.Done()
 	stop() // a second signal ends the process
