@@ -101,7 +101,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		{onNATS, "-nats-max-bytes 99999999TiB", "want a size"},
 		{variables{natsVariable: ""}, "", "$EVENTBUSD_NATS is empty"},
 		{variables{tokenVariable: ""}, "", "$EVENTBUSD_TOKEN is empty"},
-		{none, "-limit bodies=1", "one of body, batch,"},
+		{none, "-limit bodys=1", "one of body, batch,"},
 		{none, "-limit streams", "a whole number"},
 		{none, "-limit streams=0", "above 0"},
 		{none, "-limit streams=1,000", "a whole number"},
@@ -118,7 +118,8 @@ func TestMistakesAreNamed(t *testing.T) {
 func TestEveryLimitOfTheGatewayCanBeSet(t *testing.T) {
 	var args []string
 	for setting := range strings.FieldsSeq(`body=1MiB batch=2 filter=3KiB filter-cost=4 streams=5 partitions=6 groups=7
-		members=8 connections=9 requests=10 backlog=11 write-timeout=12s request-timeout=13ms bodies=14 replays=15 backlogs=16`) {
+		members=8 connections=9 requests=10 backlog=11 write-timeout=12s request-timeout=13ms bodies=14 replays=15 backlogs=16
+		assignments=17 unsettled=18`) {
 		args = append(args, "-limit", setting)
 	}
 	c, err := none.parse(args...)
@@ -126,7 +127,7 @@ func TestEveryLimitOfTheGatewayCanBeSet(t *testing.T) {
 	assert.Equal(t, gateway.Limits{
 		Body: 1 << 20, Batch: 2, Filter: 3 << 10, FilterCost: 4, Streams: 5, Partitions: 6, Groups: 7,
 		Members: 8, Connections: 9, Requests: 10, Backlog: 11, WriteTimeout: 12 * time.Second, RequestTimeout: 13 * time.Millisecond,
-		Bodies: 14, Replays: 15, Backlogs: 16,
+		Bodies: 14, Replays: 15, Backlogs: 16, Assignments: 17, Unsettled: 18,
 	}, c.limits)
 	for field, value := range reflect.ValueOf(c.limits).Fields() {
 		assert.False(t, value.IsZero(), "-limit cannot set %s", field.Name)
