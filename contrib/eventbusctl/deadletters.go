@@ -18,9 +18,6 @@ func (a *app) deadLettersCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "dead-letters",
 		Short: "List, show, amend, requeue or discard a group's dead letters",
-		// Without these two, a misspelt subcommand would print the help and succeed.
-		Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return usagef("give list, show, amend, requeue or discard") },
 	}
 	cmd.AddCommand(a.listLettersCommand(), a.showCommand(), a.amendCommand(),
 		a.bulkCommand("requeue", "Give dead letters one more attempt, in this group alone", a.requeue),

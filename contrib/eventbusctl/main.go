@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -83,7 +84,22 @@ A position is PARTITION:OFFSET, such as 0:17. The exit status is 0 for success,
 		a.pauseCommand(), a.resumeCommand(), a.moveCommand(), a.skipCommand(), a.deadLettersCommand(),
 		a.createCommand(), a.settingsCommand(), a.backupCommand(), a.restoreCommand(),
 	)
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		if cmd.HasSubCommands() {
+			// Or a misspelt subcommand would print the help and succeed.
+			cmd.Args, cmd.RunE = cobra.NoArgs, missingSubcommand
+		}
+	}
 	return root
+}
+
+func missingSubcommand(cmd *cobra.Command, _ []string) error {
+	var names []string
+	for _, sub := range cmd.Commands() {
+		names = append(names, sub.Name())
+	}
+	return usagef("give one of %s", strings.Join(names, ", "))
 }
 
 // action makes a command's RunE of a function that uses a.server.

@@ -5,8 +5,10 @@ package main_test
 import (
 	"bytes"
 	"context"
+	"encoding/pem"
 	"fmt"
 	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -126,7 +128,10 @@ func TestAMistakenCommandLineHasStatus2AndChangesNothing(t *testing.T) {
 	for line, want := range map[string]string{
 		"lsit":                                 "list",
 		"dead-letters requeu s g":              "unknown command",
-		"dead-letters":                         "give list",
+		"dead-letters":                         "give one of list",
+		"completion bsh":                       "unknown command",
+		"publish s 1 --as lines":               "values, items or envelopes",
+		"publish s 1 --as envelopes --key k":   "their own keys",
 		"pause s":                              "pause STREAM GROUP",
 		"skip s g 17":                          "PARTITION:OFFSET",
 		"move s g":                             `"to"`,
@@ -176,4 +181,17 @@ func TestWhatIsNotAGatewaysSuccessIsAFailure(t *testing.T) {
 	}
 	_, notes := r.run(1, "pause", "mute", "g", "--timeout", "50ms")
 	assert.Contains(t, notes, "silent for 50ms")
+}
+
+func TestAServerWithItsOwnCertificateIsTrustedOnlyWithCAFile(t *testing.T) {
+	r := newRig(t)
+	r.answer("/v1/streams/s", 200, "{}")
+	server := httptest.NewUnstartedServer(r)
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	server.StartTLS()
+	defer server.Close()
+	r.write("ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
+	_, notes := r.run(1, "describe", "s", "--server", server.URL)
+	assert.Contains(t, notes, "certificate")
+	r.run(0, "describe", "s", "--server", server.URL+"/v1/", "--ca-file", "ca.pem")
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"strings"
 )
 
 // A problem is the server's refusal of a request.
@@ -31,7 +32,7 @@ func (p *problem) Error() string {
 	if p.Status == http.StatusUnauthorized {
 		return "the server wants a valid token: give --token-file, or set $" + tokenVariable
 	}
-	return p.Detail
+	return strings.TrimSuffix(p.Detail, "; PUT creates one") // which is advice for other clients
 }
 
 func hasStatus(err error, status int) bool {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -19,27 +18,23 @@ const (
 	batchBytes  = 1 << 20
 )
 
-type envelope struct {
-	Key     string            `json:"key,omitempty"`
-	ID      string            `json:"id,omitempty"`
-	Headers map[string]string `json:"headers,omitempty"`
-	Value   json.RawMessage   `json:"value"`
-}
-
 func (a *app) publishCommand() *cobra.Command {
 	var common envelope
-	var file string
+	var file, form string
 	var headers []string
-	var topic, envelopes bool
+	var topic bool
 	cmd := &cobra.Command{
 		Use:   "publish STREAM [JSON]",
 		Short: "Append events to a stream, or publish them on a topic",
 		Long: `Append events to a stream, or publish them on a topic.
 
-Each JSON value is an event, so a file may hold one or many, as in JSON Lines.
-The whole input is read first, and nothing is sent if it is not JSON.`,
+The whole input is read first, and nothing is sent if it is not JSON. --as says what it holds:
+
+  values     Each JSON value is an event, as in JSON Lines. This is the default.
+  items      Each item of an array is an event.
+  envelopes  Each value or item is {key, id, time, headers, value}, as tail --json prints.`,
 		Example: `  eventbusctl publish orders '{"total": 250}' --key ann --id order-1
-  eventbusctl publish orders --envelopes --file orders.jsonl`,
+  eventbusctl publish orders --as envelopes --file orders.jsonl`,
 		Args:              takes(1, 2),
 		ValidArgsFunction: a.completeTarget(&topic),
 	}
@@ -50,7 +45,13 @@ The whole input is read first, and nothing is sent if it is not JSON.`,
 		if common.Headers, err = parseHeaders(headers); err != nil {
 			return err
 		}
+		if form == asEnvelopes && (topic || common.Key != "" || common.ID != "" || len(headers) > 0) {
+			return usagef("envelopes go to a stream, with their own keys, ids and headers")
+		}
 		in, err := a.readJSON(ctx, args[1:], file)
+		if err == nil {
+			err = in.takeAs(form, file != "")
+		}
 		switch {
 		case err != nil:
 			return err
@@ -59,10 +60,8 @@ The whole input is read first, and nothing is sent if it is not JSON.`,
 		case topic:
 			return a.publish(ctx, args[0], in)
 		case common.ID != "" && len(in.values) > 1:
-			return usagef("with one --id for %d events, only the first would be stored: give each its own, with --envelopes", len(in.values))
-		case envelopes:
-			in.flatten()
-		default:
+			return usagef("with one --id for %d events, only the first would be stored: give each its own, with --as envelopes", len(in.values))
+		case form != asEnvelopes:
 			err = in.wrap(common)
 		}
 		if err != nil {
@@ -75,10 +74,11 @@ The whole input is read first, and nothing is sent if it is not JSON.`,
 	flags.StringVar(&common.Key, "key", "", "events with one key stay in order")
 	flags.StringVar(&common.ID, "id", "", "makes the command safe to repeat")
 	flags.StringArrayVarP(&headers, "header", "H", nil, "a header, as `name:value`; repeatable")
-	flags.BoolVar(&envelopes, "envelopes", false, "each value is {key, id, time, headers, value}, as tail --json prints, or an array of such")
+	flags.StringVar(&form, "as", "", "the input's `form`: values, items or envelopes")
+	completeFlag(cmd, "as", asValues, asItems, asEnvelopes)
 	flags.BoolVar(&topic, "topic", false, "the name is a topic's")
 	for _, part := range []string{"key", "id", "header"} {
-		cmd.MarkFlagsMutuallyExclusive("topic", "envelopes", part)
+		cmd.MarkFlagsMutuallyExclusive("topic", part)
 	}
 	return cmd
 }
@@ -94,28 +94,6 @@ func parseHeaders(pairs []string) (map[string]string, error) {
 		headers[name] = strings.TrimSpace(value)
 	}
 	return headers, nil
-}
-
-// wrap puts each value in a copy of e.
-func (in *input) wrap(e envelope) (err error) {
-	for i := 0; i < len(in.values) && err == nil; i++ {
-		e.Value = in.values[i]
-		in.values[i], err = encode(e)
-	}
-	return err
-}
-
-// flatten replaces each array with its items.
-func (in *input) flatten() {
-	values, lines := in.values, in.lines
-	in.values, in.lines = nil, nil
-	for i, value := range values {
-		var items []json.RawMessage
-		if value[0] != '[' || json.Unmarshal(value, &items) != nil {
-			items = values[i : i+1]
-		}
-		in.values, in.lines = append(in.values, items...), append(in.lines, slices.Repeat(lines[i:i+1], len(items))...)
-	}
 }
 
 // failure says where in the input the work stopped, so that the user can send the rest.

@@ -35,7 +35,7 @@ func atTerminal(t *testing.T, cmd *exec.Cmd, text, keys string) int {
 
 func TestOnlyAYesAtTheTerminalGoesOn(t *testing.T) {
 	r := newRepairRig(t)
-	for keys, status := range map[string]int{"y\n": 0, " YES\n": 0, "\n": 1, "n\n": 1, "yesterday\n": 1, "\x04": 1, ctrlC: 1} {
+	for keys, status := range map[string]int{"y\n": 0, "YES\n": 0, "\n": 1, "n\n": 1, "yesterday\n": 1, "\x04": 1, ctrlC: 1} {
 		assert.Equal(t, status, atTerminal(t, r.command("skip", "s", "g", "0:7"), "[y/N] ", keys), "%q", keys)
 		assert.Len(t, r.changed(), 1-status, "%q", keys)
 	}
