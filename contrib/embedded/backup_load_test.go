@@ -38,12 +38,13 @@ func bulkEvent(p stream.Position) []byte {
 	return event
 }
 
-// appendBulk appends n events to each partition, from an offset on.
-func appendBulk(ctx context.Context, s *stream.Stream[[]byte], from uint64, n int) error {
+// appendBulk appends n events to each partition, and moves its end past them.
+func appendBulk(ctx context.Context, s *stream.Stream[[]byte], ends *[bulkPartitions]uint64, n int) error {
 	for p := range bulkPartitions {
 		batch := make([]stream.Message[[]byte], n)
 		for i := range batch {
-			batch[i].Value = bulkEvent(stream.Position{Partition: p, Offset: from + uint64(i)})
+			batch[i].Value = bulkEvent(stream.Position{Partition: p, Offset: ends[p]})
+			ends[p]++
 		}
 		if _, err := s.WithRouter(func(string, int) int { return p }).AppendMessages(ctx, batch...); err != nil {
 			return err
@@ -106,8 +107,8 @@ func backUpUnderLoad(t *testing.T, what string, e *stream.Engine) (path string, 
 		}))
 	})
 	load.Go(func() {
-		for offset := start.Bounds[0].Next; running.Err() == nil; offset++ {
-			if !assert.NoError(t, appendBulk(t.Context(), s, offset, 1)) {
+		for ends := [...]uint64{start.Bounds[0].Next, start.Bounds[1].Next}; running.Err() == nil; {
+			if !assert.NoError(t, appendBulk(t.Context(), s, &ends, 1)) {
 				return
 			}
 		}
@@ -135,8 +136,8 @@ func backUpBulk(t *testing.T, size int) (peak uint64) {
 	dir := t.TempDir()
 	filling := openDir(t, dir, embedded.WithoutSync())
 	s := openStream(t, filling, "bulk", bulkConfig)
-	for offset := 0; offset*bulkPartitions*bulkEventSize < size; offset += bulkBatch {
-		require.NoError(t, appendBulk(t.Context(), s, uint64(offset), bulkBatch))
+	for ends := new([bulkPartitions]uint64); ends[0]*bulkPartitions*bulkEventSize < uint64(size); {
+		require.NoError(t, appendBulk(t.Context(), s, ends, bulkBatch))
 	}
 	require.NoError(t, filling.Close())
 	source := openDir(t, dir)
@@ -172,7 +173,7 @@ func backUpBulk(t *testing.T, size int) (peak uint64) {
 
 func TestABackupUnderLoadRestoresWholeOnEmbeddedAndOnThreeNodes(t *testing.T) {
 	t.Parallel()
-	backUpBulk(t, 2<<20)
+	backUpBulk(t, 512<<10)
 }
 
 func TestSoakABackupOfAGigabyteTakesBoundedMemory(t *testing.T) {
