@@ -31,14 +31,15 @@ type model struct {
 }
 
 type modelPartition struct {
-	values     []int  // by offset, trimmed ones too
-	first      uint64 // held
-	committed  uint64
-	polled     uint64 // the next that the owner is given
-	lost       uint64
-	unreported uint64 // lost, and not yet told by a record that was settled
-	failures   int
-	owner      string
+	reportedLost uint64 // the most that Stats has shown, which a seek does not lower
+	values       []int  // by offset, trimmed ones too
+	first        uint64 // held
+	committed    uint64
+	polled       uint64 // the next that the owner is given
+	lost         uint64
+	unreported   uint64 // lost, and not yet told by a record that was settled
+	failures     int
+	owner        string
 }
 
 func (p *modelPartition) next() uint64 { return uint64(len(p.values)) }
@@ -235,8 +236,9 @@ func (m *model) check(t *rapid.T) {
 		}
 		held := max(p.committed, p.first)
 		require.Equal(t, stream.Bounds{First: p.first, Next: p.next()}, stats.Bounds[i])
+		p.reportedLost = max(p.reportedLost, p.lost+held-p.committed)
 		require.Equal(t, stream.GroupPosition{
-			Position: at(i, p.committed), Owner: p.owner, Lag: p.next() - held, Lost: p.lost + held - p.committed, Failures: p.failures,
+			Position: at(i, p.committed), Owner: p.owner, Lag: p.next() - held, Lost: p.reportedLost, Failures: p.failures,
 			LastError: got.LastError, RetryAt: got.RetryAt, Oldest: got.Oldest,
 		}, got)
 		require.Equal(t, p.failures > 0, got.LastError != "")
