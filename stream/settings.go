@@ -1,0 +1,48 @@
+package stream
+
+import (
+	"context"
+	"maps"
+
+	"github.com/eventbus/eventbus/internal/driver"
+)
+
+// Settings returns what is stored with the named stream now. Unlike [Engine.Stats],
+// it costs the same however many partitions and groups there are.
+func (e *Engine) Settings(ctx context.Context, name string) (_ Settings, err error) {
+	if e.unmade() {
+		return Settings{}, errNoEngine
+	}
+	defer annotate(&err, name, "read settings")
+	if err := checkName(ctx, name); err != nil {
+		return Settings{}, err
+	}
+	stored, err := e.driver.Open(ctx, name)
+	if err != nil {
+		return Settings{}, err
+	}
+	settings, err := stored.Settings(ctx)
+	return publicSettings(settings), err
+}
+
+// SetMetadata sets one entry of the group's metadata, or deletes it if the value
+// is empty. It shows in [GroupStats], and in handles that are opened later.
+func (g *Group[T]) SetMetadata(ctx context.Context, key, value string) (err error) {
+	if g.unmade() {
+		return errNoGroup
+	}
+	defer g.annotate(&err, "set metadata")
+	if err := checkContext(ctx); err != nil {
+		return err
+	}
+	_, _, err = g.change(ctx, func(r *roster) error {
+		metadata := textMap{} // the roster's own is shared with its other copies
+		maps.Copy(metadata, r.Policy.Metadata)
+		if metadata[key] = value; value == "" {
+			delete(metadata, key)
+		}
+		r.Policy.Metadata = metadata
+		return checkMap("metadata", metadata, driver.MaxMetadata)
+	})
+	return err
+}
