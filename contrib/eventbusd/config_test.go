@@ -119,7 +119,7 @@ func TestEveryLimitOfTheGatewayCanBeSet(t *testing.T) {
 	var args []string
 	for setting := range strings.FieldsSeq(`body=1MiB batch=2 filter=3KiB filter-cost=4 streams=5 partitions=6 groups=7
 		members=8 connections=9 requests=10 backlog=11 write-timeout=12s request-timeout=13ms bodies=14 replays=15 backlogs=16
-		assignments=17 unsettled=18`) {
+		assignments=17 unsettled=18 transfers=19`) {
 		args = append(args, "-limit", setting)
 	}
 	c, err := none.parse(args...)
@@ -127,7 +127,7 @@ func TestEveryLimitOfTheGatewayCanBeSet(t *testing.T) {
 	assert.Equal(t, gateway.Limits{
 		Body: 1 << 20, Batch: 2, Filter: 3 << 10, FilterCost: 4, Streams: 5, Partitions: 6, Groups: 7,
 		Members: 8, Connections: 9, Requests: 10, Backlog: 11, WriteTimeout: 12 * time.Second, RequestTimeout: 13 * time.Millisecond,
-		Bodies: 14, Replays: 15, Backlogs: 16, Assignments: 17, Unsettled: 18,
+		Bodies: 14, Replays: 15, Backlogs: 16, Assignments: 17, Unsettled: 18, Transfers: 19,
 	}, c.limits)
 	for field, value := range reflect.ValueOf(c.limits).Fields() {
 		assert.False(t, value.IsZero(), "-limit cannot set %s", field.Name)

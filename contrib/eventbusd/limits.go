@@ -31,6 +31,7 @@ func limitsOf(l *gateway.Limits) []limit {
 		{"unsettled", "size of the events that members hold", size(&l.Unsettled)},
 		{"connections", "event streams and long polls at once", count(&l.Connections)},
 		{"requests", "other requests at once", count(&l.Requests)},
+		{"transfers", "backups and restores at once", count(&l.Transfers)},
 		{"bodies", "size of all bodies at once", size(&l.Bodies)},
 		{"replays", "size of the stored events on their way to all followers", size(&l.Replays)},
 		{"backlog", "size of the events that wait for one client", size(&l.Backlog)},

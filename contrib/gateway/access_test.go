@@ -47,15 +47,23 @@ func TestEveryRouteAsksForItsActionAndName(t *testing.T) {
 	onGroup := func(a gateway.Action) gateway.Access { return gateway.Access{Action: a, Name: "name", Group: "group"} }
 	on := func(a gateway.Action) gateway.Access { return gateway.Access{Action: a, Name: "name"} }
 	const topic, str, group = "/v1/topics/{name}", "/v1/streams/{name}", "/v1/streams/{name}/groups/{group}"
+	const letter = group + "/dead-letters/{partition}/{offset}"
 	want := map[string]gateway.Access{
 		"POST /v1/session": {Action: gateway.SignIn}, "GET /v1/topics": {Action: gateway.List}, "GET /v1/streams": {Action: gateway.List},
 		"POST " + topic + "/events": on(gateway.Publish), "GET " + topic + "/events": on(gateway.Subscribe),
 		"PUT " + str: on(gateway.CreateStream), "GET " + str: on(gateway.Describe), "DELETE " + str: on(gateway.DeleteStream),
 		"POST " + str + "/events": on(gateway.Append), "POST " + str + "/batch": on(gateway.Append), "GET " + str + "/events": on(gateway.Follow),
 		"PUT " + group: onGroup(gateway.CreateGroup), "GET " + group: onGroup(gateway.Describe), "DELETE " + group: onGroup(gateway.DeleteGroup),
+		"PATCH " + str: on(gateway.ConfigureStream), "PATCH " + group: onGroup(gateway.ConfigureGroup),
+		"PUT " + str + "/metadata/{key}": on(gateway.ConfigureStream), "DELETE " + str + "/metadata/{key}": on(gateway.ConfigureStream),
+		"POST " + group + "/pause": onGroup(gateway.Pause), "POST " + group + "/resume": onGroup(gateway.Pause),
+		"POST " + group + "/move": onGroup(gateway.Move), "POST " + group + "/skip": onGroup(gateway.Skip),
+		"GET " + group + "/dead-letters": onGroup(gateway.ReadDeadLetters), "GET " + letter: onGroup(gateway.ReadDeadLetters),
+		"PATCH " + letter: onGroup(gateway.Amend), "DELETE " + letter: onGroup(gateway.Discard), "POST " + group + "/requeue": onGroup(gateway.Requeue),
+		"GET /v1/backup": {Action: gateway.List}, "POST /v1/restore": {Action: gateway.List},
 	}
 	synctest.Test(t, func(t *testing.T) {
-		asked := make(chan gateway.Access, 1)
+		asked := make(chan gateway.Access, 2)
 		s := newSite(t, newEngine(t), func(_ *http.Request, a gateway.Access) error {
 			asked <- a
 			return errors.New("a secret reason")
@@ -72,7 +80,11 @@ func TestEveryRouteAsksForItsActionAndName(t *testing.T) {
 			if !listed {
 				access = onGroup(gateway.Consume)
 			}
+			if access.Action == gateway.ReadDeadLetters || access.Action == gateway.Discard {
+				assert.Equal(t, onGroup(gateway.Consume), <-asked, line)
+			}
 			assert.Equal(t, access, <-asked, line)
+			assert.Contains(t, gateway.Actions(), access.Action)
 		}
 	})
 }

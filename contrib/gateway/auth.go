@@ -1,12 +1,14 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 )
 
@@ -15,9 +17,14 @@ import (
 // client is not shown the error.
 //
 // It runs concurrently, before the body is read and before the name is looked
-// up, and once for an event stream. It should refuse actions it does not know.
-// If it refuses a request that has both a basic password and the cookie, it is
-// asked again: see [Token].
+// up, and once for an event stream. It may be asked several times about one
+// request: see [Action] and [Token].
+//
+// It should refuse actions it does not know. To find out whether it does, the
+// gateway asks about a made-up action before an operator's one. If that is
+// allowed too, the operator's action also needs every ordinary action on the
+// stream and its groups, so an authorizer that only lists what is forbidden
+// gives no new power to a caller whom it restricts.
 type Authorizer func(r *http.Request, a Access) error
 
 // An Access is what a request wants to do.
@@ -26,33 +33,6 @@ type Access struct {
 	Name   string // of the topic or stream; empty for List and SignIn
 	Group  string // of the group, if the action concerns one
 }
-
-// An Action is a kind of access.
-type Action string
-
-// The actions that an [Authorizer] is asked about.
-const (
-	Publish   Action = "publish"   // to a topic
-	Subscribe Action = "subscribe" // to a topic
-
-	CreateStream Action = "create-stream"
-	DeleteStream Action = "delete-stream"
-	Describe     Action = "describe" // a stream or a group: settings and lag, but no events
-	Append       Action = "append"   // to a stream
-	Follow       Action = "follow"   // a stream
-
-	CreateGroup Action = "create-group"
-	DeleteGroup Action = "delete-group"
-	Consume     Action = "consume" // be a member of a group; read and discard its dead letters
-
-	// List is asked before topics or streams are listed. The list then has the
-	// topics that allow Publish or Subscribe, or the streams that allow Describe.
-	List Action = "list"
-	// SignIn is asked before the request's token is put in a cookie.
-	SignIn Action = "sign-in"
-	// Inspect is asked for a handler behind [Gateway.Guard].
-	Inspect Action = "inspect"
-)
 
 // ErrUnauthenticated is what an [Authorizer] returns when a request's
 // credentials are missing or wrong.
@@ -109,9 +89,46 @@ func cookieToken(r *http.Request) string {
 	return cookie.Value
 }
 
-// authorized asks the authorizer about each credential of a request. It returns
-// the request in the form for which [Token] gives the one that was accepted.
+// authorized decides an access. It returns the request in the form for which
+// [Token] gives the credential that was accepted.
 func (g *Gateway) authorized(r *http.Request, a Access) (*http.Request, error) {
+	var errConsume error
+	if a.Action == ReadDeadLetters || a.Action == Discard {
+		var accepted *http.Request
+		if accepted, errConsume = g.tryCredentials(r, Access{Consume, a.Name, a.Group}); errConsume == nil {
+			return accepted, nil
+		}
+	}
+	r, err := g.tryCredentials(r, a)
+	if err == nil && slices.Contains(operatorActions, a.Action) {
+		err = g.confirmIntent(r, a)
+	}
+	if err != nil {
+		return r, cmp.Or(errConsume, err)
+	}
+	return r, nil
+}
+
+// confirmIntent refuses an operator's action that may have been allowed only
+// because the authorizer has never heard of it.
+func (g *Gateway) confirmIntent(r *http.Request, a Access) error {
+	if refusesUnknown := g.authorize(r, Access{madeUpAction, a.Name, a.Group}) != nil; refusesUnknown {
+		return nil
+	}
+	for _, action := range slices.Concat(streamActions, groupActions) {
+		ordinary := Access{Action: action, Name: a.Name}
+		if slices.Contains(groupActions, action) {
+			ordinary.Group = a.Group
+		}
+		if err := g.authorize(r, ordinary); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// tryCredentials asks the authorizer about each credential of a request.
+func (g *Gateway) tryCredentials(r *http.Request, a Access) (*http.Request, error) {
 	err := g.authorize(r, a)
 	if err == nil {
 		return r, nil

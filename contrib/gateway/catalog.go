@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -15,9 +17,14 @@ import (
 // Where the gateway keeps its own settings in the metadata of streams and
 // groups. They are part of the stored format.
 const (
-	schemaKey = "gateway.schema"
-	filterKey = "gateway.filter"
+	ownKeyPrefix = "gateway."
+	schemaKey    = "gateway.schema"
+	filterKey    = "gateway.filter"
 )
+
+// trustTime is how long a gateway goes by a schema or a group's filter before it
+// looks whether another gateway has changed it.
+const trustTime = 500 * time.Millisecond
 
 // A catalog finds the streams that a gateway exposes.
 type catalog struct {
@@ -32,7 +39,8 @@ type catalog struct {
 }
 
 // An openStream is a stream with what the gateway derives from it. It goes
-// stale only when the stream is deleted, and then gives [stream.ErrNotFound].
+// stale when the schema changes, or when the stream is deleted, and then gives
+// [stream.ErrNotFound].
 type openStream struct {
 	*stream.Stream[[]byte]
 	inTurn   *stream.Stream[[]byte]
@@ -40,6 +48,9 @@ type openStream struct {
 	epoch    string
 	schema   string              // its text, by which the compiled form is found; "" if there is none
 	creating *semaphore.Weighted // of groups, as the catalog's is of streams
+
+	checking *semaphore.Weighted       // lets one request at a time ask the store for the schema
+	checked  atomic.Pointer[time.Time] // when the store was last asked, and had this one
 }
 
 type rawCodec struct{}
@@ -87,6 +98,7 @@ func (c *catalog) open(ctx context.Context, name string) (*openStream, error) {
 	if err := c.check(name); err != nil {
 		return nil, err
 	}
+	asked := time.Now()
 	raw, err := openRaw(ctx, c.engine, name)
 	if errors.Is(err, stream.ErrNotFound) {
 		c.forget(name)
@@ -97,7 +109,8 @@ func (c *catalog) open(ctx context.Context, name string) (*openStream, error) {
 	}
 	settings := raw.Settings()
 	s := &openStream{Stream: raw, inTurn: raw.WithRouter(stream.RoundRobin()), settings: settings, epoch: epochOf(settings), creating: semaphore.NewWeighted(1)}
-	s.schema = settings.Metadata[schemaKey]
+	s.schema, s.checking = settings.Metadata[schemaKey], semaphore.NewWeighted(1)
+	s.checked.Store(&asked)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -113,6 +126,39 @@ func (c *catalog) open(ctx context.Context, name string) (*openStream, error) {
 	return s, nil
 }
 
+// withPresentSchema returns s, or a newer handle if the store has had another
+// schema for it since before trustTime ago.
+func (c *catalog) withPresentSchema(ctx context.Context, s *openStream) (*openStream, error) {
+	since := time.Now().Add(-trustTime)
+	if s.checked.Load().After(since) {
+		return s, nil
+	}
+	if err := s.checking.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer s.checking.Release(1)
+	if newer := c.known(s.Name()); newer != nil && newer.checked.Load().After(since) {
+		return newer, nil
+	}
+	asked := time.Now()
+	settings, err := c.engine.Settings(ctx, s.Name())
+	if err != nil {
+		return nil, err
+	}
+	if settings.Metadata[schemaKey] != s.schema {
+		return c.open(ctx, s.Name())
+	}
+	s.checked.Store(&asked)
+	return s, nil
+}
+
+// known returns nil if the stream has not been opened.
+func (c *catalog) known(name string) *openStream {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.opened[name]
+}
+
 func (c *catalog) forget(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -123,9 +169,7 @@ func (c *catalog) forget(name string) {
 // When f finds the stream gone or breaks its schema, the name may have passed
 // to another stream or schema, and then f is called again with that one.
 func (c *catalog) use(ctx context.Context, name string, f func(*openStream) error) error {
-	c.mu.Lock()
-	known := c.opened[name]
-	c.mu.Unlock()
+	known := c.known(name)
 	var refused error
 	if known != nil {
 		switch err := f(known); {

@@ -65,36 +65,6 @@ func parsePosition(partition, offset string) (stream.Position, bool) {
 	return stream.Position{Partition: int(p), Offset: o}, errP == nil && errO == nil && o < math.MaxUint64
 }
 
-// parseStart reads where a client wants to begin in the stream that has the given
-// epoch and ends. A cursor that is stale stands for the stream's beginning.
-func parseStart(from, epoch string, ends []stream.Position) (_ stream.Start, stale bool, err error) {
-	switch from {
-	case "oldest":
-		return stream.Oldest(), false, nil
-	case "newest":
-		return stream.Newest(), false, nil
-	}
-	if t, ok := parseTime(from); ok {
-		return stream.Since(t), false, nil
-	}
-	c, ok := parseCursor(from)
-	if !ok {
-		return stream.Start{}, false, invalid.because(
-			"cannot start from %.100q: use oldest, newest, a time such as %s, or a cursor such as 0:17,1:4", from, exampleTime)
-	}
-	if stale = c.staleIn(epoch, ends); stale {
-		c.next = make([]stream.Position, len(ends))
-		for p := range c.next {
-			c.next[p].Partition = p
-		}
-	}
-	if at, beyond := c.beyond(ends); beyond {
-		return stream.Start{}, false, invalid.because(
-			"cannot start from offset %d of partition %d, whose next offset is %d", at.Offset, at.Partition, ends[at.Partition].Offset)
-	}
-	return stream.From(c.next...), stale, nil
-}
-
 // staleIn reports whether a gateway gave out the cursor for other events than
 // the stream holds: those of an earlier stream of its name, or those that a
 // restore or a power cut took, whose offsets will be given out again. The ends

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 
@@ -17,9 +18,10 @@ const maxFilterBytes = 64 << 20
 
 // filterResources are what a gateway's filters share.
 type filterResources struct {
-	pool   *celfilter.Pool
-	memory *semaphore.Weighted
-	errors filterErrorCounts
+	pool    *celfilter.Pool
+	memory  *semaphore.Weighted
+	errors  filterErrorCounts
+	changes atomic.Uint64 // counts those that this gateway has made to the filters of groups
 }
 
 func newFilterResources() *filterResources {

@@ -94,23 +94,15 @@ func (f *follower) locate(from string) (ends []stream.Position, stale bool, err 
 	if err != nil {
 		return nil, false, err
 	}
-	start, stale, err := parseStart(from, f.stream.epoch, ends)
-	if err != nil {
-		return nil, false, err
-	}
 	next := slices.Clone(ends)
-	if from != "newest" {
-		if next, err = f.stream.Positions(ctx, start); err != nil {
-			return nil, false, err
-		}
-	}
 	if c.query.Has("partitions") {
 		if next, err = choosePartitions(next, c.query.Get("partitions")); err != nil {
 			return nil, false, err
 		}
 	}
+	next, stale, err = f.stream.locate(ctx, from, ends, next)
 	f.cursor = cursor{f.stream.epoch, next}
-	return ends, stale, nil
+	return ends, stale, err
 }
 
 func choosePartitions(all []stream.Position, list string) ([]stream.Position, error) {

@@ -32,6 +32,8 @@ type Gateway struct {
 
 	requests    *semaphore.Weighted
 	connections *semaphore.Weighted
+	transfers   *semaphore.Weighted
+	peeks       *semaphore.Weighted // at the names in a backup
 	turns       *semaphore.Weighted // of followers at the store
 	bodies      *bodyBudget
 	replays     *replayBudget
@@ -70,6 +72,8 @@ func New(authorize Authorizer, opts ...Option) (*Gateway, error) {
 	g.filters = newFilterResources()
 	g.requests = semaphore.NewWeighted(int64(g.limits.Requests))
 	g.connections = semaphore.NewWeighted(int64(g.limits.Connections))
+	g.transfers = semaphore.NewWeighted(int64(g.limits.Transfers))
+	g.peeks = semaphore.NewWeighted(int64(g.limits.Transfers))
 	g.turns = semaphore.NewWeighted(maxTurns)
 	g.bodies = newBodyBudget(g.limits.Bodies)
 	g.replays = newReplayBudget(g.limits.Replays)
@@ -115,8 +119,8 @@ func (g *Gateway) Guard(name string, h http.Handler) http.Handler {
 // for which a client is connected. Do not close it, or publish or subscribe on it.
 func (g *Gateway) Bus() *eventbus.Bus { return g.hub.bus }
 
-// Close ends event streams and long polls, makes members leave their groups,
-// and refuses new requests. It takes a few seconds at most, whatever the
+// Close ends event streams, long polls, backups and restores, makes members leave
+// their groups, and refuses new requests. It takes a few seconds at most, whatever the
 // clients do. Other requests that are running carry on, for
 // [http.Server.Shutdown] to wait for, but a body has only two more seconds to
 // arrive. The topics and the engine stay open.
@@ -134,7 +138,7 @@ func (g *Gateway) Close() error {
 }
 
 // lifetime returns the context for a request, and a function to call at its end.
-// Close ends long polls and event streams, and waits for the streams.
+// Close ends all but the brief ones, and waits for event streams.
 func (g *Gateway) lifetime(ctx context.Context, kind requestKind) (_ context.Context, end func(), err error) {
 	if kind == brief {
 		ctx, end = g.timed(ctx)

@@ -4,19 +4,16 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/eventbus/eventbus/contrib/gateway/internal/celfilter"
 )
 
 // These stand beside filterKey in a group's metadata.
 const (
 	// filterIDKey tells a filter from that of an earlier group of the same name.
-	// One that lacks it keeps the meaning it was stored with: see [celfilter.Options].
+	// One that lacks it keeps the meaning that it was stored with, in which integers divide without remainder.
 	filterIDKey      = "gateway.filter.id"
 	onFilterErrorKey = "gateway.filter.on_error"
 )
@@ -37,7 +34,7 @@ func storedFilterOf(metadata map[string]string) storedFilter {
 	return storedFilter{metadata[filterKey], metadata[filterIDKey], cmp.Or(metadata[onFilterErrorKey], skipOnError)}
 }
 
-// filterMetadata checks a new group's filter, and returns what to store of it.
+// filterMetadata checks a group's filter, and returns what to store of it.
 func (g *Gateway) filterMetadata(ctx context.Context, s *groupSettings) (map[string]string, error) {
 	onError := cmp.Or(s.OnFilterError, skipOnError)
 	if onError != skipOnError && onError != deadLetterOnError {
@@ -47,51 +44,6 @@ func (g *Gateway) filterMetadata(ctx context.Context, s *groupSettings) (map[str
 		return nil, err
 	}
 	return map[string]string{filterKey: s.Filter, filterIDKey: rand.Text(), onFilterErrorKey: onError}, nil
-}
-
-// openFiltered opens a group for a member, with the filter that is stored with it.
-func (g *Gateway) openFiltered(c *call, m *member) (*group, error) {
-	for stored := (storedFilter{}); ; {
-		group, err := g.openGroup(c, g.admitFor(m, stored))
-		if err != nil {
-			return nil, err
-		}
-		found := storedFilterOf(group.Settings().Metadata)
-		if found == stored {
-			return group, nil
-		}
-		stored = found
-		if m.filter, err = g.loadFilter(c.ctx, m.life, stored.source, celfilter.Options{Scope: streamScope, Legacy: stored.id == ""}); err != nil {
-			return nil, err
-		}
-	}
-}
-
-// filterFailed begins the cause of a dead letter that a filter has made.
-const filterFailed = "the filter failed: "
-
-// admitFor returns the function that sees each record that is read for a member.
-func (g *Gateway) admitFor(m *member, stored storedFilter) func(record) bool {
-	key, f := m.key.groupKey, m.filter
-	return func(r record) bool {
-		v, failure := f.judgeWithCause(&event{record: r})
-		if failure != nil {
-			if count, due := g.filters.errors.add(key, stored, r, failure); due {
-				g.log().Warn("a group's filter failed on an event", "stream", key.stream, "group", key.group,
-					"partition", r.Partition, "offset", r.Offset, "error", failure.Error(), "count", count, "on_filter_error", stored.onError)
-			}
-			if stored.onError == deadLetterOnError {
-				panic(fmt.Errorf("%s%w", filterFailed, failure)) // how a group's Filter makes a dead letter
-			}
-		}
-		if v == rejected {
-			return false
-		}
-		if !m.held.add(r, v) {
-			m.end(errCrowdedOut)
-		}
-		return true
-	}
 }
 
 const (

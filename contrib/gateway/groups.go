@@ -3,11 +3,8 @@ package gateway
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/eventbus/eventbus/stream"
@@ -26,44 +23,6 @@ type groupSettings struct {
 	MaxBackoff     duration `json:"max_backoff"`
 	SessionTimeout duration `json:"session_timeout"`
 	MaxDeadLetters int      `json:"max_dead_letters"`
-}
-
-type groupView struct {
-	Name string `json:"name"`
-	groupSettings
-	Lag         uint64          `json:"lag"`
-	Lost        uint64          `json:"lost"`
-	DeadLetters int             `json:"dead_letters"`
-	Members     []string        `json:"members"`
-	Positions   []groupPosition `json:"positions"`
-
-	FilterErrors *filterErrors `json:"filter_errors,omitempty"`
-}
-
-type groupPosition struct {
-	position
-	Owner    string `json:"owner,omitempty"`
-	Lag      uint64 `json:"lag"`
-	Lost     uint64 `json:"lost"`
-	Failures int    `json:"failures"`
-	Blocked  bool   `json:"blocked"`
-}
-
-func (g *Gateway) viewGroupStats(streamName string, s stream.GroupStats) groupView {
-	f := storedFilterOf(s.Metadata)
-	v := groupView{
-		Name: s.Name, Lag: s.Lag, Lost: s.Lost, DeadLetters: s.DeadLetters, Members: append([]string{}, s.Members...),
-		groupSettings: groupSettings{
-			Filter: f.source, OnFilterError: f.onError,
-			Attempts: s.Attempts, Backoff: duration(s.Backoff), MaxBackoff: duration(s.MaxBackoff),
-			SessionTimeout: duration(s.SessionTimeout), MaxDeadLetters: s.MaxDeadLetters,
-		},
-		FilterErrors: g.filters.errors.of(groupKey{streamName, s.Name}, f),
-	}
-	for _, p := range s.Positions {
-		v.Positions = append(v.Positions, groupPosition{position(p.Position), p.Owner, p.Lag, p.Lost, p.Failures, p.Blocked})
-	}
-	return v
 }
 
 func errNoGroup(c *call) error {
@@ -86,9 +45,9 @@ func (g *Gateway) viewGroup(c *call) (groupView, error) {
 	return g.viewGroupStats(c.Name, stats.Groups[i]), nil
 }
 
-// openGroup returns the group that the call names, to be read through a filter or none.
-func (g *Gateway) openGroup(c *call, admit func(record) bool) (opened *group, err error) {
-	config := groupConfig{MustExist: true, Filter: admit}
+// openGroup returns the group that the call names, and never creates it.
+func (g *Gateway) openGroup(c *call, config groupConfig) (opened *group, err error) {
+	config.MustExist = true
 	err = g.streams.use(c.ctx, c.Name, func(s *openStream) (err error) {
 		opened, err = s.Group(c.ctx, c.Group, config)
 		return err
@@ -111,7 +70,8 @@ const (
 	maxSessionTimeout = time.Hour
 )
 
-func (r *groupRequest) config(epoch string, ends []stream.Position) (groupConfig, error) {
+// config leaves out the filter, which is kept in the group's metadata.
+func (r *groupSettings) config() (groupConfig, error) {
 	c := groupConfig{
 		Attempts: r.Attempts, Backoff: time.Duration(r.Backoff), MaxBackoff: time.Duration(r.MaxBackoff),
 		SessionTimeout: time.Duration(r.SessionTimeout), MaxDeadLetters: r.MaxDeadLetters,
@@ -119,12 +79,7 @@ func (r *groupRequest) config(epoch string, ends []stream.Position) (groupConfig
 	if t := c.SessionTimeout; t != 0 && (t < minSessionTimeout || t > maxSessionTimeout) {
 		return c, invalid.because("session_timeout is %v, and must be from %v to %v", t, minSessionTimeout, maxSessionTimeout)
 	}
-	start, stale, err := parseStart(cmp.Or(r.From, "oldest"), epoch, ends)
-	if stale {
-		return c, conflict.because("the cursor belongs to another stream, to an earlier one of this name, or to events that the store has lost")
-	}
-	c.Start = start
-	return c, err
+	return c, nil
 }
 
 func (g *Gateway) createGroup(c *call) error {
@@ -164,9 +119,13 @@ func (g *Gateway) ensureGroup(c *call, asked *groupRequest) (status int, err err
 	if err != nil {
 		return 0, err
 	}
-	config, err := asked.config(s.epoch, ends)
+	config, err := asked.config()
 	if err != nil {
 		return 0, err
+	}
+	var stale bool
+	if config.Start, stale, err = s.parseStart(c.ctx, cmp.Or(asked.From, "oldest"), ends, ends); stale || err != nil {
+		return 0, cmp.Or[error](err, errStaleCursor)
 	}
 	if config.Metadata, err = g.filterMetadata(c.ctx, &asked.groupSettings); err != nil {
 		return 0, err
@@ -195,7 +154,7 @@ func (g *Gateway) describeGroup(c *call) error {
 }
 
 func (g *Gateway) deleteGroup(c *call) error {
-	group, err := g.openGroup(c, nil)
+	group, err := g.openGroup(c, groupConfig{})
 	if err != nil {
 		return err
 	}
@@ -214,72 +173,4 @@ func (g *Gateway) pageFor(limit int) (*reservedPage, error) {
 	}
 	p := &page{count: min(cmp.Or(limit, defaultPage), g.limits.Batch), bytes: g.limits.Body}
 	return &reservedPage{page: p, budget: g.members.pages}, nil
-}
-
-func (c *call) queryCount(name string) (int, error) {
-	n, err := strconv.ParseUint(cmp.Or(c.query.Get(name), "0"), 10, 31)
-	if err != nil {
-		return 0, invalid.because("%s is %q, and must be a whole number", name, c.query.Get(name))
-	}
-	return int(n), nil
-}
-
-func (g *Gateway) listDeadLetters(c *call) error {
-	limit, errLimit := c.queryCount("limit")
-	skip, errSkip := c.queryCount("skip")
-	page, errPage := g.pageFor(limit)
-	if err := cmp.Or(errLimit, errSkip, errPage); err != nil {
-		return err
-	}
-	group, err := g.openGroup(c, nil)
-	if err != nil {
-		return err
-	}
-	defer page.release()
-	more := false
-	for d, err := range group.DeadLetters(c.ctx) {
-		if err != nil {
-			return err
-		}
-		if skip--; skip >= 0 {
-			continue
-		}
-		added, err := page.addRecord(c.ctx, d.Record, func() []byte { return encodeDeadLetter(d) })
-		if err != nil {
-			return err
-		}
-		if more = !added; more {
-			break
-		}
-	}
-	return c.replyEncoded(http.StatusOK, fmt.Appendf(nil, `{"dead_letters":%s,"more":%t}`, page.array(), more))
-}
-
-func encodeDeadLetter(d stream.DeadLetter[[]byte]) []byte {
-	if cause, found := strings.CutPrefix(d.Cause, "panic: "+filterFailed); found {
-		d.Cause = filterFailed + cause
-	}
-	return encode(struct {
-		recordView
-		Cause string `json:"cause"`
-	}{viewRecord(d.Record), d.Cause})
-}
-
-func (g *Gateway) discardDeadLetter(c *call) error {
-	at, ok := parsePosition(c.r.PathValue("partition"), c.r.PathValue("offset"))
-	if !ok {
-		return invalid.because("the partition and the offset must be whole numbers")
-	}
-	group, err := g.openGroup(c, nil)
-	if err != nil {
-		return err
-	}
-	n, err := group.Discard(c.ctx, at)
-	if err != nil {
-		return err
-	}
-	if n == 0 {
-		return notFound.because("the group has no dead letter for offset %d of partition %d", at.Offset, at.Partition)
-	}
-	return c.done()
 }

@@ -104,7 +104,7 @@ func (r *memberRegistry) add(open context.Context, group groupKey, partitions in
 		return nil, errors.Join(errClosing, m.dismiss())
 	}
 	context.AfterFunc(m.life, func() {
-		if errors.Is(context.Cause(m.life), errCrowdedOut) {
+		if cause := context.Cause(m.life); errors.Is(cause, errCrowdedOut) || errors.Is(cause, errFilterUnusable) {
 			r.expire(m)
 		}
 		m.held.close()

@@ -22,7 +22,7 @@ type member struct {
 	*stream.Member[[]byte]
 	key     memberKey
 	timeout time.Duration
-	filter  *filter
+	filter  *memberFilter
 	held    heldEvents
 	polling *semaphore.Weighted // lets one poll run at a time
 	idle    *idle.Timer         // set by the registry, and held during each call
@@ -53,7 +53,7 @@ func (g *Gateway) join(c *call) error {
 		return err
 	}
 	m, err := g.members.add(g.open, groupKey{c.Name, c.Group}, s.settings.Partitions, func(m *member) error {
-		group, err := g.openFiltered(c, m)
+		group, err := g.openFiltered(c, s, m)
 		if err != nil {
 			return err
 		}
@@ -128,7 +128,7 @@ func (m *member) fill(ctx context.Context, page *reservedPage, records []record)
 	for _, r := range records {
 		v, known := m.held.verdict(r)
 		if !known {
-			v = m.filter.judge(&event{record: r}) // its partition is being read again
+			v = m.filter.current.Load().judge(&event{record: r}) // its partition is being read again
 		}
 		if v == abandoned {
 			return nil
@@ -209,6 +209,19 @@ func (p askedPosition) position() (stream.Position, error) {
 	return stream.Position{Partition: *p.Partition, Offset: *p.Offset}, nil
 }
 
+func (c *call) checkPositions(asked []askedPosition) (positions []stream.Position, err error) {
+	if len(asked) > c.limits.Batch {
+		return nil, tooLarge.because("there are %d positions, and the limit is %d", len(asked), c.limits.Batch)
+	}
+	positions = make([]stream.Position, len(asked))
+	for i, p := range asked {
+		if positions[i], err = p.position(); err != nil {
+			return nil, err
+		}
+	}
+	return positions, nil
+}
+
 // settling returns the context for a commit or a failure, which must not be
 // cut short by a client that hangs up: the member has to know the outcome.
 func (g *Gateway) settling(c *call) (context.Context, context.CancelFunc) {
@@ -222,15 +235,9 @@ func (g *Gateway) commit(c *call) error {
 	if err := c.readOptions(&asked); err != nil {
 		return err
 	}
-	if len(asked.Positions) > c.limits.Batch {
-		return tooLarge.because("there are %d positions, and the limit is %d", len(asked.Positions), c.limits.Batch)
-	}
-	through := make([]stream.Position, len(asked.Positions))
-	for i, p := range asked.Positions {
-		var err error
-		if through[i], err = p.position(); err != nil {
-			return err
-		}
+	through, err := c.checkPositions(asked.Positions)
+	if err != nil {
+		return err
 	}
 	return g.withMember(c, func(m *member) error {
 		ctx, cancel := g.settling(c)

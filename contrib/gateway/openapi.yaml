@@ -20,6 +20,8 @@ tags:
   - {name: streams, description: Partitioned logs.}
   - {name: groups, description: Durable subscriptions to a stream.}
   - {name: members, description: The clients that share a group's partitions.}
+  - {name: repairs, description: Changes to a group while its members run.}
+  - {name: backups, description: Copies of streams with their groups.}
 
 paths:
   /v1/health:
@@ -136,7 +138,7 @@ paths:
       tags: [streams]
       summary: Create a stream
       description: |
-        An existing stream is never changed. If a setting that is given differs from its own, the status is 409.
+        An existing stream is left as it is. If a setting that is given differs from its own, the status is 409: PATCH changes it.
       requestBody:
         content:
           application/json:
@@ -164,6 +166,25 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/Stream"}
         default: {$ref: "#/components/responses/Problem"}
+    patch:
+      operationId: configureStream
+      tags: [streams]
+      summary: Change a stream's settings
+      description: |
+        A schema binds the appends of every gateway within a second. Stored events are not checked again.
+        Lowering max_events below the number of unread events is 409, unless on_full is drop-oldest.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/StreamChanges"}
+      responses:
+        "200":
+          description: The stream as it is now.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Stream"}
+        default: {$ref: "#/components/responses/Problem"}
     delete:
       operationId: deleteStream
       tags: [streams]
@@ -171,6 +192,32 @@ paths:
       responses:
         "204":
           description: It is deleted.
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/streams/{name}/metadata/{key}:
+    parameters:
+      - {$ref: "#/components/parameters/name"}
+      - {$ref: "#/components/parameters/metadataKey"}
+    put:
+      operationId: setMetadata
+      tags: [streams]
+      summary: Set an entry of a stream's metadata
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/MetadataValue"}
+      responses:
+        "204":
+          description: It is stored.
+        default: {$ref: "#/components/responses/Problem"}
+    delete:
+      operationId: deleteMetadata
+      tags: [streams]
+      summary: Delete an entry of a stream's metadata
+      responses:
+        "204":
+          description: There is no such entry now.
         default: {$ref: "#/components/responses/Problem"}
 
   /v1/streams/{name}/events:
@@ -249,8 +296,8 @@ paths:
       tags: [groups]
       summary: Create a group
       description: |
-        An existing group keeps its place and is never changed. If a setting that is given, other than
-        from, differs from its own, the status is 409.
+        An existing group keeps its place and its settings. If a setting that is given, other than
+        from, differs from its own, the status is 409: PATCH changes it.
       requestBody:
         content:
           application/json:
@@ -278,6 +325,25 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/Group"}
         default: {$ref: "#/components/responses/Problem"}
+    patch:
+      operationId: configureGroup
+      tags: [groups]
+      summary: Change a group's settings
+      description: |
+        Running members adopt them, except session_timeout, which waits until they join again. Within a second,
+        a new filter judges the events that any gateway reads for the group. The group keeps its place.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/GroupChanges"}
+      responses:
+        "200":
+          description: The group as it is now.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Group"}
+        default: {$ref: "#/components/responses/Problem"}
     delete:
       operationId: deleteGroup
       tags: [groups]
@@ -285,6 +351,108 @@ paths:
       responses:
         "204":
           description: It is deleted.
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/streams/{name}/groups/{group}/pause:
+    parameters:
+      - {$ref: "#/components/parameters/name"}
+      - {$ref: "#/components/parameters/group"}
+    post:
+      operationId: pauseGroup
+      tags: [repairs]
+      summary: Stop giving events to a group's members
+      description: |
+        The pause is stored, and members stay. The answer waits until the events that they hold are settled,
+        or their session timeout has passed. After a 503, repeat the request.
+      responses:
+        "200":
+          description: The group is paused, and nothing is being handled.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Group"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/streams/{name}/groups/{group}/resume:
+    parameters:
+      - {$ref: "#/components/parameters/name"}
+      - {$ref: "#/components/parameters/group"}
+    post:
+      operationId: resumeGroup
+      tags: [repairs]
+      summary: End a pause
+      responses:
+        "200":
+          description: The group is not paused.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Group"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/streams/{name}/groups/{group}/move:
+    parameters:
+      - {$ref: "#/components/parameters/name"}
+      - {$ref: "#/components/parameters/group"}
+    post:
+      operationId: moveGroup
+      tags: [repairs]
+      summary: Move a group back or forwards
+      description: |
+        It waits for members as a pause does, and keeps the dead letters. It is not atomic: after a 503, repeat it.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Move"}
+      responses:
+        "200":
+          description: Where the group stood, and where it was put.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Moves"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/streams/{name}/groups/{group}/skip:
+    parameters:
+      - {$ref: "#/components/parameters/name"}
+      - {$ref: "#/components/parameters/group"}
+    post:
+      operationId: skipEvent
+      tags: [repairs]
+      summary: Make a dead letter of the event at which a group stands
+      description: |
+        If the group does not stand at that position, nothing changes and the status is 409.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Position"}
+      responses:
+        "204":
+          description: The event is a dead letter, and the group has passed it.
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/streams/{name}/groups/{group}/requeue:
+    parameters:
+      - {$ref: "#/components/parameters/name"}
+      - {$ref: "#/components/parameters/group"}
+    post:
+      operationId: requeueDeadLetters
+      tags: [repairs]
+      summary: Give dead letters one more attempt
+      description: |
+        The member that holds a letter's partition is given it, in this group alone. A letter stays listed
+        until it succeeds. If one of the positions has no letter, the others are still requeued.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Requeue"}
+      responses:
+        "200":
+          description: They are marked.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Requeued"}
         default: {$ref: "#/components/responses/Problem"}
 
   /v1/streams/{name}/groups/{group}/dead-letters:
@@ -312,6 +480,32 @@ paths:
       - {$ref: "#/components/parameters/group"}
       - {$ref: "#/components/parameters/partition"}
       - {$ref: "#/components/parameters/offset"}
+    get:
+      operationId: readDeadLetter
+      tags: [groups]
+      summary: Read one dead letter
+      responses:
+        "200":
+          description: The dead letter.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Event"}
+        default: {$ref: "#/components/responses/Problem"}
+    patch:
+      operationId: amendDeadLetter
+      tags: [repairs]
+      summary: Replace a dead letter's value
+      description: |
+        The value must meet the stream's schema. The event in the stream does not change.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Amendment"}
+      responses:
+        "204":
+          description: It is replaced.
+        default: {$ref: "#/components/responses/Problem"}
     delete:
       operationId: discardDeadLetter
       tags: [groups]
@@ -421,6 +615,49 @@ paths:
           description: The failure is recorded.
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/backup:
+    get:
+      operationId: backUp
+      tags: [backups]
+      summary: Download a backup, while the streams are in use
+      description: |
+        With no stream named it holds all that the gateway exposes, and is refused unless the caller may back up each.
+        If it fails after the status is sent, the connection is broken off, and what arrived restores nothing.
+        With no streams to hold the status is 404, and on the memory engine 501.
+      parameters:
+        - {$ref: "#/components/parameters/stream"}
+      responses:
+        "200":
+          description: The backup, which ends with a checksum.
+          content:
+            application/x-tar:
+              schema: {type: string, format: binary}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /v1/restore:
+    post:
+      operationId: restore
+      tags: [backups]
+      summary: Create streams from a backup
+      description: |
+        With no stream named it restores all that the backup holds, and is refused unless the caller may restore each.
+        A backup that is cut or damaged is 400, and a stream that exists is 409. Then nothing is restored.
+        The memory engine answers 501.
+      parameters:
+        - {$ref: "#/components/parameters/stream"}
+      requestBody:
+        required: true
+        content:
+          application/x-tar:
+            schema: {type: string, format: binary}
+      responses:
+        "200":
+          description: The streams that were restored.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/StreamList"}
+        default: {$ref: "#/components/responses/Problem"}
+
 components:
   securitySchemes:
     bearer: {type: http, scheme: bearer}
@@ -433,6 +670,8 @@ components:
     member: {name: member, in: path, required: true, schema: {type: string}}
     partition: {name: partition, in: path, required: true, schema: {$ref: "#/components/schemas/Count"}}
     offset: {name: offset, in: path, required: true, schema: {$ref: "#/components/schemas/Count"}}
+    metadataKey: {name: key, in: path, required: true, schema: {type: string}, description: "Those that begin with `gateway.` are reserved."}
+    stream: {name: stream, in: query, schema: {type: array, items: {type: string}}, description: Only these streams.}
     key: {name: key, in: query, schema: {type: string}, description: Events with one key stay in order.}
     id: {name: id, in: query, schema: {type: string}, description: An id is stored once within the dedupe window.}
     header:
@@ -450,8 +689,8 @@ components:
     from:
       name: from
       in: query
-      description: oldest, newest, an RFC 3339 time or a cursor. The default is newest, or oldest if follow is false.
-      schema: {type: string}
+      description: The default is newest, or oldest if follow is false.
+      schema: {$ref: "#/components/schemas/Start"}
     LastEventID: {name: Last-Event-ID, in: header, schema: {type: string}, description: A cursor. It overrides lastEventId and from.}
     lastEventId: {name: lastEventId, in: query, schema: {type: string}, description: "A cursor, for clients that cannot send Last-Event-ID. It overrides from."}
     partitions:
@@ -522,6 +761,19 @@ components:
   schemas:
     Count: {type: integer, format: int64, minimum: 0}
     Duration: {type: string, description: "A number with a unit of ms, s, m or h.", example: 1m30s}
+    Start:
+      type: string
+      description: |
+        oldest; newest; an RFC 3339 time; a time before now, such as -1h30m; the latest events,
+        counted over all the partitions concerned, such as last:100; or a cursor, such as 0:17,1:4.
+      example: -1h
+    Position:
+      type: object
+      additionalProperties: false
+      required: [partition, offset]
+      properties:
+        partition: {$ref: "#/components/schemas/Count"}
+        offset: {$ref: "#/components/schemas/Count"}
     Value:
       description: Any JSON. Numbers keep every digit.
       anyOf:
@@ -554,7 +806,7 @@ components:
           description: |
             One of invalid, invalid-json, invalid-filter, unauthenticated, forbidden, forbidden-origin,
             not-found, unknown-member, method-not-allowed, body-timeout, conflict, not-owner, quota,
-            too-large, unsupported, invalid-event, full, internal, overloaded, closing and unavailable.
+            too-large, unsupported, invalid-event, full, internal, not-implemented, overloaded, closing and unavailable.
         detail: {type: string}
         field: {type: string, description: A JSON Pointer to the field at fault.}
         line: {type: integer, description: "In the body or the filter, from 1."}
@@ -600,6 +852,23 @@ components:
         dedupe_window: {$ref: "#/components/schemas/Duration"}
         on_full: {$ref: "#/components/schemas/Overflow"}
         schema: {description: A JSON Schema for the values.}
+    StreamChanges:
+      type: object
+      description: A setting that is absent stays as it is.
+      additionalProperties: false
+      properties:
+        partitions: {type: integer, minimum: 1, description: "It can never change, so another number is 409."}
+        max_events: {type: integer, minimum: 1}
+        max_age: {type: string, nullable: true, description: "A duration, or null for no limit."}
+        dedupe_window: {$ref: "#/components/schemas/Duration"}
+        on_full: {$ref: "#/components/schemas/Overflow"}
+        schema: {description: "A JSON Schema, which replaces the whole of the old one, or null for none."}
+    MetadataValue:
+      type: object
+      additionalProperties: false
+      required: [value]
+      properties:
+        value: {type: string, description: An empty one deletes the entry.}
     Stream:
       type: object
       required: [name, partitions, max_events, dedupe_window, on_full, created, cursor, bounds, groups]
@@ -611,6 +880,7 @@ components:
         dedupe_window: {$ref: "#/components/schemas/Duration"}
         on_full: {$ref: "#/components/schemas/Overflow"}
         schema: {}
+        metadata: {type: object, additionalProperties: {type: string}}
         created: {type: string, format: date-time}
         cursor: {type: string, description: Stands after the last event.}
         bounds:
@@ -711,7 +981,7 @@ components:
       type: object
       additionalProperties: false
       properties:
-        from: {type: string, default: oldest, description: "oldest, newest, an RFC 3339 time or a cursor."}
+        from: {allOf: [{$ref: "#/components/schemas/Start"}], default: oldest}
         filter: {type: string, description: A CEL expression. What it rejects is committed unseen.}
         on_filter_error:
           type: string
@@ -723,9 +993,21 @@ components:
         max_backoff: {$ref: "#/components/schemas/Duration"}
         session_timeout: {$ref: "#/components/schemas/Duration"}
         max_dead_letters: {type: integer, minimum: 1}
+    GroupChanges:
+      type: object
+      description: A setting that is absent stays as it is.
+      additionalProperties: false
+      properties:
+        filter: {type: string, nullable: true, description: "A CEL expression, or null or an empty one for none."}
+        on_filter_error: {type: string, enum: [skip, dead-letter]}
+        attempts: {type: integer, minimum: 1}
+        backoff: {$ref: "#/components/schemas/Duration"}
+        max_backoff: {$ref: "#/components/schemas/Duration"}
+        session_timeout: {$ref: "#/components/schemas/Duration"}
+        max_dead_letters: {type: integer, minimum: 1}
     Group:
       type: object
-      required: [name, attempts, backoff, max_backoff, session_timeout, max_dead_letters, lag, lost, dead_letters, members, positions]
+      required: [name, attempts, backoff, max_backoff, session_timeout, max_dead_letters, paused, lag, lost, dead_letters, members, positions]
       properties:
         name: {type: string}
         filter: {type: string}
@@ -745,7 +1027,15 @@ components:
         max_backoff: {$ref: "#/components/schemas/Duration"}
         session_timeout: {$ref: "#/components/schemas/Duration"}
         max_dead_letters: {type: integer}
+        paused: {type: boolean}
         lag: {$ref: "#/components/schemas/Count"}
+        lag_reason:
+          type: object
+          description: The gravest reason for the lag. It is absent if the group has none, and is neither paused nor damaged.
+          required: [code, detail]
+          properties:
+            code: {type: string, description: "damaged, paused, no-members, blocked, retrying, unassigned or catching-up."}
+            detail: {type: string, description: "What is wrong, and which route repairs it."}
         lost: {$ref: "#/components/schemas/Count"}
         dead_letters: {$ref: "#/components/schemas/Count"}
         members: {type: array, items: {type: string}}
@@ -763,12 +1053,60 @@ components:
               lost: {$ref: "#/components/schemas/Count"}
               failures: {$ref: "#/components/schemas/Count"}
               blocked: {type: boolean, description: The partition waits for room for a dead letter.}
+              damaged: {type: boolean, description: The group's place is missing from the store. A move repairs it.}
+              last_error: {type: string, description: Why the event at the offset failed last.}
+              retry_at: {type: string, format: date-time, description: When it is tried again.}
+              oldest: {type: string, format: date-time, description: When the first unhandled event was stored. Absent with no lag.}
     DeadLetters:
       type: object
       required: [dead_letters, more]
       properties:
         dead_letters: {type: array, items: {$ref: "#/components/schemas/Event"}}
         more: {type: boolean}
+
+    Move:
+      type: object
+      description: A cursor moves only the partitions that it names.
+      additionalProperties: false
+      required: [to]
+      properties:
+        to: {$ref: "#/components/schemas/Start"}
+        partitions: {type: array, minItems: 1, description: Move only these., items: {$ref: "#/components/schemas/Count"}}
+        dry_run: {type: boolean, description: "Say what would be done, and do nothing."}
+    Moves:
+      type: object
+      required: [cursor, moves]
+      properties:
+        cursor: {type: string, description: "The new positions. Give it as `to` to do exactly what a dry run said."}
+        moves:
+          type: array
+          items:
+            type: object
+            description: The group stood at from when the request arrived.
+            required: [partition, from, to]
+            properties:
+              partition: {$ref: "#/components/schemas/Count"}
+              from: {$ref: "#/components/schemas/Count"}
+              to: {$ref: "#/components/schemas/Count"}
+    Amendment:
+      type: object
+      description: It has value or value_base64.
+      additionalProperties: false
+      properties:
+        value: {$ref: "#/components/schemas/Value"}
+        value_base64: {$ref: "#/components/schemas/Bytes"}
+    Requeue:
+      type: object
+      description: It has positions, or all. An empty list requeues none.
+      additionalProperties: false
+      properties:
+        positions: {type: array, items: {$ref: "#/components/schemas/Position"}}
+        all: {type: boolean}
+    Requeued:
+      type: object
+      required: [requeued]
+      properties:
+        requeued: {$ref: "#/components/schemas/Count"}
 
     Join:
       type: object
@@ -803,13 +1141,7 @@ components:
         positions:
           type: array
           description: Each commits its event and all before it in the partition.
-          items:
-            type: object
-            additionalProperties: false
-            required: [partition, offset]
-            properties:
-              partition: {$ref: "#/components/schemas/Count"}
-              offset: {$ref: "#/components/schemas/Count"}
+          items: {$ref: "#/components/schemas/Position"}
     Fail:
       type: object
       additionalProperties: false

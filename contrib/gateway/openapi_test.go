@@ -146,7 +146,7 @@ func TestOpenAPIFileListsExactlyTheRoutesAndTheirParameters(t *testing.T) {
 }
 
 func TestEveryOperationAnswersAsTheOpenAPIFileSays(t *testing.T) {
-	inBubble(t, func(t *testing.T, s *site) {
+	withArchiver(t, gateway.AllowAll, func(t *testing.T, s *site, _ *archiver) {
 		const asJSON = "Content-Type: application/json"
 		file, err := os.ReadFile("openapi.yaml")
 		require.NoError(t, err)
@@ -169,7 +169,19 @@ func TestEveryOperationAnswersAsTheOpenAPIFileSays(t *testing.T) {
 		s.ok("GET "+groupG, "")
 		s.ok("GET "+streamS, "")
 		s.ok("GET "+groupG+"/dead-letters?limit=1&skip=0", "")
+		s.ok("GET "+groupG+"/dead-letters/0/1", "")
+		s.ok("PATCH "+groupG+"/dead-letters/0/1", `{"value":3}`, asJSON)
+		s.ok("POST "+groupG+"/pause", "")
+		s.ok("POST "+groupG+"/requeue", `{"positions":[{"partition":0,"offset":1}]}`, asJSON)
 		s.ok("DELETE "+groupG+"/dead-letters/0/1", "")
+		s.ok("POST "+groupG+"/move", `{"to":"-1h","partitions":[0],"dry_run":false}`, asJSON)
+		s.ok("POST "+groupG+"/skip", `{"partition":0,"offset":0}`, asJSON)
+		s.ok("POST "+groupG+"/resume", "")
+		s.ok("PATCH "+groupG, `{"filter":null,"attempts":2,"backoff":"1s","max_backoff":"3s","session_timeout":"8s","max_dead_letters":6}`, asJSON)
+		s.ok("PUT "+streamS+"/metadata/owner", `{"value":"me"}`, asJSON)
+		s.ok("PATCH "+streamS, `{"partitions":1,"max_events":10,"max_age":null,"dedupe_window":"2m","on_full":"reject","schema":true}`, asJSON)
+		s.ok("DELETE "+streamS+"/metadata/owner", "")
+		s.ok("POST /v1/restore", s.ok("GET /v1/backup", "").body)
 		s.ok("DELETE "+m, "")
 		s.ok("DELETE "+groupG, "")
 		s.ok("DELETE "+streamS, "")
@@ -188,9 +200,9 @@ func TestEveryOperationAnswersAsTheOpenAPIFileSays(t *testing.T) {
 func TestUnknownPathsMethodsAndParametersAreProblems(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		s.do("GET /streams", "").refused(404, "not-found", "/v1/openapi.yaml")
-		r := s.do("PATCH "+streamS, "")
-		r.refused(405, "method-not-allowed", "PATCH")
-		assert.Equal(t, "DELETE, GET, HEAD, PUT", r.header.Get("Allow"))
+		r := s.do("POST "+streamS, "")
+		r.refused(405, "method-not-allowed", "POST")
+		assert.Equal(t, "DELETE, GET, HEAD, PATCH, PUT", r.header.Get("Allow"))
 		s.ok("HEAD /v1/health?_=1&access_token=t", "")
 		s.do("GET /v1/health?verbose", "").refused(400, "invalid", "takes none")
 		s.do("GET "+streamS+"/events?filtr=true", "").refused(400, "invalid", `"filtr"`)

@@ -73,6 +73,7 @@ type Limits struct {
 	Members     int // of groups, on this gateway: 10,000
 	Connections int // event streams and long polls that are open at once: 16,000
 	Requests    int // other requests that run at once: 2,000
+	Transfers   int // backups and restores among those, whose size has no limit: 2
 
 	// Assignments is how many partitions there may be in all the groups that
 	// have members on this gateway: 10,000.
@@ -114,7 +115,7 @@ type Limits struct {
 var defaultLimits = Limits{
 	Body: 4 << 20, Batch: 1000, Filter: 2048, FilterCost: 100_000,
 	Streams: 1000, Partitions: 64, Groups: 100,
-	Members: 10_000, Connections: 16_000, Requests: 2000,
+	Members: 10_000, Connections: 16_000, Requests: 2000, Transfers: 2,
 	Assignments: 10_000, Unsettled: 64 << 20,
 	Replays: 32 << 20, Backlog: 4 << 20, WriteTimeout: 10 * time.Second, RequestTimeout: 30 * time.Second,
 }
@@ -165,6 +166,7 @@ func WithLimits(l Limits) Option {
 			setLimit(&to.Unsettled, l.Unsettled, "Unsettled"),
 			setLimit(&to.Connections, l.Connections, "Connections"),
 			setLimit(&to.Requests, l.Requests, "Requests"),
+			setLimit(&to.Transfers, l.Transfers, "Transfers"),
 			setLimit(&to.Bodies, l.Bodies, "Bodies"),
 			setLimit(&to.Replays, l.Replays, "Replays"),
 			setLimit(&to.Backlog, l.Backlog, "Backlog"),

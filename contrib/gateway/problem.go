@@ -52,6 +52,7 @@ var (
 	full             = kind{http.StatusTooManyRequests, "full"}
 	tooSlow          = kind{http.StatusTooManyRequests, "too-slow"}
 	internal         = kind{http.StatusInternalServerError, "internal"}
+	notImplemented   = kind{http.StatusNotImplemented, "not-implemented"}
 	overloaded       = kind{http.StatusServiceUnavailable, "overloaded"}
 	closing          = kind{http.StatusServiceUnavailable, "closing"}
 	unavailable      = kind{http.StatusServiceUnavailable, "unavailable"}
@@ -124,6 +125,7 @@ var kinds = []struct {
 	err error
 	kind
 }{
+	{ErrUnauthenticated, unauthenticated}, // as the cause with which a program ends a request
 	{stream.ErrNotFound, notFound},
 	{stream.ErrNotOwner, notOwner},
 	{stream.ErrFull, full},
@@ -131,6 +133,8 @@ var kinds = []struct {
 	{stream.ErrTooLarge, tooLarge},
 	{stream.ErrConfigMismatch, conflict},
 	{stream.ErrGroupActive, conflict},
+	{stream.ErrExists, conflict},
+	{errors.ErrUnsupported, notImplemented},
 	{stream.ErrClosed, closing},
 	{eventbus.ErrClosed, closing},
 	{context.DeadlineExceeded, unavailable},
@@ -138,6 +142,9 @@ var kinds = []struct {
 }
 
 var clientTerms = strings.NewReplacer(
+	"set OnFull to DropOldest", "set on_full to drop-oldest, both with PATCH "+streamPath,
+	"redrive or discard some", "requeue some with POST "+groupPath+"/requeue, discard some with DELETE "+letterPath+
+		", or raise max_dead_letters with PATCH "+groupPath,
 	"MaxEvents", "max_events", "OnFull", "on_full", "DropOldest", "drop-oldest", "Attempts", "attempts",
 	"MaxBackoff", "max_backoff", "Backoff", "backoff", "MaxDeadLetters", "max_dead_letters",
 	context.DeadlineExceeded.Error(), "the request's time ran out",

@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	_ "embed"
+	"errors"
 	"maps"
 	"net/http"
 	"net/url"
@@ -22,6 +23,7 @@ const (
 	brief       requestKind = iota
 	longPoll                // until there is something to say
 	eventStream             // until either side ends it
+	transfer                // as long as a backup takes; its handler asks the authorizer, for each stream
 )
 
 type route struct {
@@ -37,6 +39,7 @@ const (
 	topicPath  = "/v1/topics/{name}"
 	streamPath = "/v1/streams/{name}"
 	groupPath  = streamPath + "/groups/{group}"
+	letterPath = groupPath + "/dead-letters/{partition}/{offset}"
 	memberPath = groupPath + "/members/{member}"
 )
 
@@ -57,22 +60,37 @@ var routes = []route{
 	{"GET", "/v1/streams", List, (*Gateway).listStreams, brief, nil},
 	{"PUT", streamPath, CreateStream, (*Gateway).createStream, brief, nil},
 	{"GET", streamPath, Describe, (*Gateway).describeStream, brief, nil},
+	{"PATCH", streamPath, ConfigureStream, (*Gateway).configureStream, brief, nil},
 	{"DELETE", streamPath, DeleteStream, (*Gateway).deleteStream, brief, nil},
+	{"PUT", streamPath + "/metadata/{key}", ConfigureStream, (*Gateway).setMetadata, brief, nil},
+	{"DELETE", streamPath + "/metadata/{key}", ConfigureStream, (*Gateway).deleteMetadata, brief, nil},
 	{"POST", streamPath + "/events", Append, (*Gateway).appendOne, brief, []string{"key", "id", "header", "routing"}},
 	{"POST", streamPath + "/batch", Append, (*Gateway).appendBatch, brief, []string{"routing"}},
 	{"GET", streamPath + "/events", Follow, (*Gateway).follow, eventStream, []string{"from", "partitions", "filter", "follow", lastEventID}},
 
 	{"PUT", groupPath, CreateGroup, (*Gateway).createGroup, brief, nil},
 	{"GET", groupPath, Describe, (*Gateway).describeGroup, brief, nil},
+	{"PATCH", groupPath, ConfigureGroup, (*Gateway).configureGroup, brief, nil},
 	{"DELETE", groupPath, DeleteGroup, (*Gateway).deleteGroup, brief, nil},
-	{"GET", groupPath + "/dead-letters", Consume, (*Gateway).listDeadLetters, brief, []string{"limit", "skip"}},
-	{"DELETE", groupPath + "/dead-letters/{partition}/{offset}", Consume, (*Gateway).discardDeadLetter, brief, nil},
+	{"POST", groupPath + "/pause", Pause, (*Gateway).pause, brief, nil},
+	{"POST", groupPath + "/resume", Pause, (*Gateway).resume, brief, nil},
+	{"POST", groupPath + "/move", Move, (*Gateway).move, brief, nil},
+	{"POST", groupPath + "/skip", Skip, (*Gateway).skip, brief, nil},
+
+	{"GET", groupPath + "/dead-letters", ReadDeadLetters, (*Gateway).listDeadLetters, brief, []string{"limit", "skip"}},
+	{"GET", letterPath, ReadDeadLetters, (*Gateway).readDeadLetter, brief, nil},
+	{"PATCH", letterPath, Amend, (*Gateway).amend, brief, nil},
+	{"DELETE", letterPath, Discard, (*Gateway).discardDeadLetter, brief, nil},
+	{"POST", groupPath + "/requeue", Requeue, (*Gateway).requeue, brief, nil},
 
 	{"POST", groupPath + "/members", Consume, (*Gateway).join, brief, nil},
 	{"POST", memberPath + "/poll", Consume, (*Gateway).poll, longPoll, nil},
 	{"POST", memberPath + "/commit", Consume, (*Gateway).commit, brief, nil},
 	{"POST", memberPath + "/fail", Consume, (*Gateway).fail, brief, nil},
 	{"DELETE", memberPath, Consume, (*Gateway).leave, brief, nil},
+
+	{"GET", "/v1/backup", Backup, (*Gateway).backUp, transfer, []string{"stream"}},
+	{"POST", "/v1/restore", Restore, (*Gateway).restore, transfer, []string{"stream"}},
 }
 
 // newMux leaves only paths to the mux, whose own 404 and 405 are plain text.
@@ -129,6 +147,9 @@ func (g *Gateway) serve(rt *route, w http.ResponseWriter, r *http.Request) {
 	if err == nil {
 		return
 	}
+	if cause := context.Cause(r.Context()); errors.Is(cause, ErrUnauthenticated) {
+		err = cause
+	}
 	p := g.explain(err)
 	if rt.kind == eventStream && p.passing() {
 		// Any status but 200 stops an EventSource for good.
@@ -146,7 +167,7 @@ func (g *Gateway) run(rt *route, c *call) (err error) {
 		return errClosing
 	}
 	room, limit, what := g.connections, g.limits.Connections, "event streams and polls"
-	if rt.kind == brief {
+	if rt.kind == brief || rt.kind == transfer {
 		room, limit, what = g.requests, g.limits.Requests, "requests"
 	}
 	// A gateway that is busy is not ill, and must not be restarted for it.
@@ -157,7 +178,7 @@ func (g *Gateway) run(rt *route, c *call) (err error) {
 		defer room.Release(1)
 	}
 
-	if rt.action != "" {
+	if rt.action != "" && rt.kind != transfer {
 		if c.r, err = g.authorized(c.r, c.Access); err != nil {
 			return refusal(c.Access, err)
 		}
@@ -188,7 +209,7 @@ func parseQuery(raw string, known []string) (url.Values, error) {
 			return nil, invalid.because("unknown query parameter %.100q: this route takes none", name)
 		case !slices.Contains(known, name):
 			return nil, invalid.because("unknown query parameter %.100q: this route takes %s, with URL-encoded values", name, strings.Join(known, ", "))
-		case len(values) > 1 && name != "header" && name != lastEventID:
+		case len(values) > 1 && name != "header" && name != "stream" && name != lastEventID:
 			return nil, invalid.because("the query parameter %q is given %d times", name, len(values))
 		case !utf8.ValidString(strings.Join(values, " ")):
 			return nil, invalid.because("the query parameter %q is not UTF-8", name)

@@ -27,8 +27,9 @@ func (c *catalog) acceptSchema(ctx context.Context, name, source string) error {
 
 // validate checks messages against a stream's schema. Blame reports the first that is refused.
 func (c *catalog) validate(ctx context.Context, s *openStream, ms []message, blame func(err error, i int) error) error {
-	if s.schema == "" {
-		return nil
+	s, err := c.withPresentSchema(ctx, s)
+	if err != nil || s.schema == "" {
+		return err
 	}
 	job := c.schemas.Begin(ctx)
 	defer job.End()

@@ -3,8 +3,10 @@ package gateway
 import (
 	"cmp"
 	"encoding/json"
+	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/eventbus/eventbus/stream"
@@ -22,10 +24,11 @@ type streamSettings struct {
 type streamView struct {
 	Name string `json:"name"`
 	streamSettings
-	Created time.Time    `json:"created"`
-	Cursor  string       `json:"cursor"`
-	Bounds  []boundsView `json:"bounds"`
-	Groups  []groupView  `json:"groups"`
+	Metadata map[string]string `json:"metadata,omitempty"`
+	Created  time.Time         `json:"created"`
+	Cursor   string            `json:"cursor"`
+	Bounds   []boundsView      `json:"bounds"`
+	Groups   []groupView       `json:"groups"`
 }
 
 type boundsView struct {
@@ -68,7 +71,22 @@ func agree[V comparable](name string, asked, stored V) error {
 	if asked == none || asked == stored {
 		return nil
 	}
-	return conflict.because("it already exists, and its %s setting is %.200s, not %.200s", name, encode(stored), encode(asked))
+	return conflict.because("it already exists, and its %s setting is %.200s, not %.200s; PATCH on this path changes it", name, encode(stored), encode(asked))
+}
+
+func agreeOnSchema(asked, stored string) error {
+	if sameJSON(asked, stored) {
+		return nil
+	}
+	return agree("schema", asked, stored)
+}
+
+// checkPartitions refuses a number that is asked for and differs from the stored one.
+func checkPartitions(asked, stored int) error {
+	if asked == 0 || asked == stored {
+		return nil
+	}
+	return conflict.because("it already exists, and its partitions setting is %d, not %d; that can never change", stored, asked)
 }
 
 func (g *Gateway) createStream(c *call) error {
@@ -97,25 +115,16 @@ func (g *Gateway) createStream(c *call) error {
 		return err
 	}
 	if err := cmp.Or(
-		agree("partitions", asked.Partitions, v.Partitions),
+		checkPartitions(asked.Partitions, v.Partitions),
 		agree("max_events", asked.MaxEvents, v.MaxEvents),
 		agree("max_age", asked.MaxAge, v.MaxAge),
 		agree("dedupe_window", asked.DedupeWindow, v.DedupeWindow),
 		agree("on_full", asked.OnFull, v.OnFull),
-		agree("schema", canonical([]byte(config.Metadata[schemaKey])), canonical(v.Schema)),
+		agreeOnSchema(config.Metadata[schemaKey], string(v.Schema)),
 	); err != nil {
 		return err
 	}
 	return c.reply(status, v)
-}
-
-// canonical orders the members of a JSON document's objects. It is "" for none.
-func canonical(doc []byte) string {
-	var v any
-	if decodeStrict(doc, &v, invalid) != nil {
-		return ""
-	}
-	return string(encode(v))
 }
 
 // ensureStream creates a stream that is missing, and never changes one that is not.
@@ -158,6 +167,8 @@ func (g *Gateway) viewStream(c *call) (streamView, error) {
 	if schema := []byte(s.Metadata[schemaKey]); json.Valid(schema) {
 		v.Schema = schema
 	}
+	v.Metadata = s.Metadata
+	maps.DeleteFunc(v.Metadata, func(key, _ string) bool { return strings.HasPrefix(key, ownKeyPrefix) })
 	end := cursor{epoch: epochOf(s.Settings)}
 	for p, b := range s.Bounds {
 		v.Bounds = append(v.Bounds, boundsView{p, b.First, b.Next})
