@@ -38,18 +38,23 @@ writer:  {secret: secret-writer, actions: [append], prefixes: [hr.]}
 	s.expect(http.StatusCreated, "PUT "+group, "", bearer)
 
 	for request, allowed := range map[string]string{
-		"GET /v1/streams":                     "shop viewer pager writer",
-		"POST /v1/session":                    "shop viewer pager writer",
-		"GET /metrics":                        "shop viewer pager",
-		"GET /inspect":                        "viewer pager",
-		"GET " + group:                        "viewer pager",
-		"GET " + pay + "/events?follow=false": "viewer",
-		"POST " + pay + "/events":             "writer",
-		"POST /v1/streams/shop.orders/events": "shop",
-		"POST /v1/topics/shop.chat/events":    "shop",
-		"POST " + group + "/members":          "",
-		"DELETE " + pay:                       "",
-		"PUT /v1/streams/shopping":            "",
+		"GET /v1/streams":                                 "shop viewer pager writer",
+		"POST /v1/session":                                "shop viewer pager writer",
+		"GET /metrics":                                    "shop viewer pager",
+		"GET /inspect":                                    "viewer pager",
+		"GET " + group:                                    "viewer pager",
+		"GET " + pay + "/events?follow=false":             "viewer",
+		"POST " + pay + "/events":                         "writer",
+		"POST /v1/streams/shop.orders/events":             "shop",
+		"POST /v1/topics/shop.chat/events":                "shop",
+		"GET " + group + "/dead-letters":                  "viewer",
+		"POST " + group + "/pause":                        "",
+		"GET /v1/backup?stream=shop.orders":               "shop",
+		"GET /v1/backup?stream=shop.orders&stream=hr.pay": "",
+		"GET /v1/backup":                                  "",
+		"POST " + group + "/members":                      "",
+		"DELETE " + pay:                                   "",
+		"PUT /v1/streams/shopping":                        "",
 	} {
 		s.expect(http.StatusUnauthorized, request, "1")
 		s.expect(http.StatusUnauthorized, request, "1", as("nobody"))
@@ -61,6 +66,10 @@ writer:  {secret: secret-writer, actions: [append], prefixes: [hr.]}
 			}
 		}
 	}
+
+	s.expect(http.StatusForbidden, "POST /v1/restore", s.expect(http.StatusOK, "GET /v1/backup", "", bearer).body, as("shop"))
+	s.expect(http.StatusForbidden, "DELETE "+group+"/dead-letters/0/0", "", as("viewer"))
+	s.expect(http.StatusNotFound, "DELETE "+group+"/dead-letters/0/0", "", bearer)
 
 	// A cookie counts beside a password that has too few rights.
 	byCookie := []string{"Authorization: Basic " + base64.StdEncoding.EncodeToString([]byte(":secret-writer")), "Cookie: eventbus_token=secret-shop"}
@@ -75,6 +84,9 @@ writer:  {secret: secret-writer, actions: [append], prefixes: [hr.]}
 	log := s.stop()
 	assert.Contains(t, log, `msg="allowed a request" token=shop action=create-stream method=PUT path=/v1/streams/shop.orders status=201`)
 	assert.Contains(t, log, `msg="refused a request" token=viewer action=delete-stream method=DELETE path=`+pay)
+	assert.Contains(t, log, `token=viewer action=discard`)
+	assert.Contains(t, log, `dead-letters/0/0 status=404`)
+	assert.Contains(t, log, `msg="allowed a request" token=shop action=backup`)
 	assert.NotContains(t, log, "secret-")
 	assert.NotContains(t, log, token)
 }
@@ -103,7 +115,7 @@ stays:    {secret: secret-stays, actions: follow}
 narrowed: {secret: secret-narrowed, actions: read, prefixes: shop.}
 new:      {secret: secret-new, actions: append}`, "reread the tokens"), "requests_ended=2")
 	for _, ended := range []*feed{narrowed, removed} {
-		assert.Equal(t, "end", must(ended.next())(t).name)
+		assert.Contains(t, must(ended.next())(t).data, `"reason":"unauthenticated"`)
 		_, err := ended.next()
 		require.ErrorIs(t, err, io.EOF)
 	}

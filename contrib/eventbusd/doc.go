@@ -33,9 +33,9 @@
 //	             all       every action, backup and restore included
 //	prefixes   what the names of its streams and topics begin with; left out, any name
 //
-// Every token may sign in and list. Lists and backups have only the names that it has rights to.
-// With prefixes, /metrics has only the series of those names, and /inspect, which shows every name,
-// is refused. The token of -token-file keeps all rights.
+// Every token may sign in and list. Lists have only the names that it has rights to. With prefixes,
+// /metrics has only the series of those names, a backup must name its streams unless they are all
+// covered, and /inspect, which shows every name, is refused. The token of -token-file keeps all rights.
 //
 // The log names the token of each request that is refused, and of each that does more than read,
 // publish, append or consume. When the file is reread, every open request that would no longer be

@@ -69,7 +69,7 @@ func readYAML(path string) (root *yaml.Node, err error) {
 		case err != nil && strings.Contains(err.Error(), "unknown anchor"): // which would quote the value
 			return nil, fmt.Errorf("%s: a value that begins with * needs quotes", path)
 		case err != nil:
-			return nil, fmt.Errorf("%s: %w (indent with spaces, save as UTF-8, and quote values that begin with punctuation)", path, err)
+			return nil, fmt.Errorf("%s: %w (indent with spaces, not tabs or no-break ones; quote values that begin with punctuation; leave out any ```; save as UTF-8)", path, err)
 		case isNull(document.Content[0]):
 		case root != nil:
 			return nil, fmt.Errorf("%s:%d: a second document begins; remove the ---", path, document.Line)

@@ -35,13 +35,8 @@ type tokenSet map[digest]*token
 // roles are the words that stand for several actions.
 var roles = map[string][]gateway.Action{
 	"monitor": {gateway.Describe, gateway.Inspect},
-	"read":    {gateway.Describe, gateway.Inspect, gateway.Follow, gateway.Subscribe},
-	"all":     allActions,
-}
-
-var allActions = []gateway.Action{
-	gateway.Publish, gateway.Subscribe, gateway.CreateStream, gateway.DeleteStream, gateway.Describe, gateway.Append, gateway.Follow,
-	gateway.CreateGroup, gateway.DeleteGroup, gateway.Consume, gateway.List, gateway.SignIn, gateway.Inspect,
+	"read":    {gateway.Describe, gateway.Inspect, gateway.Follow, gateway.Subscribe, gateway.ReadDeadLetters},
+	"all":     gateway.Actions(),
 }
 
 // readTokens reads the file of -tokens, and adds the token with all rights unless its secret is empty.
@@ -52,7 +47,7 @@ func readTokens(path, allRights string) (tokenSet, error) {
 	}
 	tokens := tokenSet{}
 	if allRights != "" {
-		tokens[digestOf(allRights)] = &token{name: "(all rights)", actions: allActions}
+		tokens[digestOf(allRights)] = &token{name: "(all rights)", actions: gateway.Actions()}
 	}
 	for _, e := range entries {
 		t := &token{name: e.name}
@@ -93,10 +88,10 @@ func (t *token) addAction(word string) error {
 	switch action := gateway.Action(word); {
 	case roles[word] != nil:
 		t.actions = append(t.actions, roles[word]...)
-	case slices.Contains(allActions, action):
+	case slices.Contains(gateway.Actions(), action):
 		t.actions = append(t.actions, action)
 	default:
-		return fmt.Errorf("%q is neither a role %v nor an action %v", word, slices.Sorted(maps.Keys(roles)), allActions)
+		return fmt.Errorf("%q is neither a role %v nor an action %v", word, slices.Sorted(maps.Keys(roles)), gateway.Actions())
 	}
 	return nil
 }

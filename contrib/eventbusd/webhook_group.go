@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/eventbus/eventbus/stream"
 )
 
@@ -74,6 +76,8 @@ func (w *webhook) run(ctx context.Context, engine *stream.Engine) {
 		switch {
 		case ctx.Err() != nil:
 			return
+		case errors.Is(err, errGone):
+			w.log().Error("a webhook's group is paused until it is resumed", "error", err)
 		case err.Error() == logged:
 		case errors.Is(err, stream.ErrNotFound):
 			w.log().Warn("a webhook is waiting for its stream to be created")
@@ -106,7 +110,34 @@ func (w *webhook) consume(ctx context.Context, engine *stream.Engine, start stre
 	defer p.client.CloseIdleConnections()
 
 	w.log().Info("a webhook is running")
-	return group.Consume(ctx, p.post)
+	return w.send(ctx, group, p)
+}
+
+// send has a poster handle a group's events, and pauses the group when the receiver says that it is gone.
+func (w *webhook) send(ctx context.Context, group *stream.Group[[]byte], p *poster) error {
+	gone := make(chan struct{}, 1)
+	tasks, ctx := errgroup.WithContext(ctx)
+	tasks.Go(func() error {
+		return group.Consume(ctx, func(ctx context.Context, r stream.Record[[]byte]) error {
+			err := p.post(ctx, r)
+			if errors.Is(err, errGone) {
+				select {
+				case gone <- struct{}{}: // Pause waits for handlers, so a handler cannot call it.
+				default:
+				}
+			}
+			return err
+		})
+	})
+	tasks.Go(func() error {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-gone:
+			return cmp.Or(group.Pause(ctx), errGone) // The next member waits for the group to be resumed.
+		}
+	})
+	return tasks.Wait()
 }
 
 // openGroup gives the defaults to a new group only, so that what an operator has changed since stays.

@@ -32,8 +32,11 @@ const (
 // secret or a route that is missing during a deployment would make a dead letter of every one.
 var receiverFaults = []int{
 	http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusProxyAuthRequired,
-	http.StatusRequestTimeout, http.StatusGone, http.StatusMisdirectedRequest, http.StatusTooEarly, http.StatusTooManyRequests,
+	http.StatusRequestTimeout, http.StatusMisdirectedRequest, http.StatusTooEarly, http.StatusTooManyRequests,
 }
+
+// errGone is how a receiver asks for no more events.
+var errGone = errors.New("the receiver answered 410 Gone")
 
 // A poster sends the events of one stream to a webhook's receiver.
 type poster struct {
@@ -117,6 +120,8 @@ func outcome(reply *http.Response, body []byte) error {
 	switch class := status / 100; {
 	case class == 2:
 		return nil
+	case status == http.StatusGone:
+		return stream.RetryAfter(errGone, 0) // The event waits for the group to be resumed.
 	case class == 3:
 		err = fmt.Errorf("%w, and redirects are not followed: correct the webhook's url", err)
 	case class == 4 && !slices.Contains(receiverFaults, status):

@@ -183,3 +183,44 @@ func TestRereadingAddsChangesAndRemovesWebhooks(t *testing.T) {
 	})
 	s.stop()
 }
+
+func TestAWebhookIsRepairedLikeAnyGroup(t *testing.T) {
+	t.Parallel()
+	r := newReceiver(t)
+	file := r.file("")
+	s := serve(t, "-webhooks", file)
+	repair := func(request, body string) {
+		a := must(s.try(t.Context(), request, body))(t)
+		require.Less(t, a.status, 300, "%s: %s", request, a.body)
+	}
+	describe := func() string { return s.expect(http.StatusOK, "GET "+billingGroup, "").body }
+	s.createOrders("1", "2")
+	s.await("a webhook is running")
+	refused := r.answer("1", http.StatusBadRequest)
+	second := r.answer("2", http.StatusOK)
+
+	repair("POST "+billingGroup+"/pause", "")
+	s.appendOrders("3")
+	repair("PATCH "+billingGroup+"/dead-letters/0/0", `{"value": 10}`)
+	repair("POST "+billingGroup+"/move", `{"to": "last:2"}`)
+	repair("PATCH "+billingGroup, `{"attempts": 7, "backoff": "1h"}`)
+	s.reread(file, strings.Replace(r.entry("/moved", oldSecret, ""), "backoff: 1ms,", "", 1), "a webhook is running")
+	assert.Contains(t, describe(), `"attempts":7`)
+	assert.Empty(t, r.posts, "while paused")
+	repair("POST "+billingGroup+"/resume", "")
+	assert.Equal(t, second.id(), r.answer("2", http.StatusOK).id())
+	r.answer("3", http.StatusOK)
+
+	repair("POST "+billingGroup+"/requeue", `{"all": true}`)
+	assert.Equal(t, refused.id(), r.answer("10", http.StatusOK).id())
+
+	s.appendOrders("4")
+	r.answer("4", http.StatusGone)
+	s.await("is paused until it is resumed")
+	assert.Contains(t, describe(), `"paused":true`)
+	assert.Contains(t, describe(), `"dead_letters":0`)
+	repair("PATCH "+billingGroup, `{"backoff": "1ms", "max_backoff": "1ms"}`)
+	repair("POST "+billingGroup+"/resume", "")
+	r.answer("4", http.StatusOK)
+	s.stop()
+}
