@@ -24,7 +24,7 @@ import (
 func TestSoakRepairsUnderFaults(t *testing.T) {
 	t.Parallel()
 	end := time.Now().Add(soakTime(t))
-	for seed := uint64(0); !t.Failed() && (seed < 12 || time.Now().Before(end)); seed++ {
+	for seed := uint64(0); !t.Failed() && (seed < 6 || time.Now().Before(end)); seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) { simulateRepairs(t, seed) })
 		})

@@ -11,9 +11,10 @@ import (
 // the group's members, and returns how many there are. With no positions it marks
 // nothing. It does not wait for the attempts, and no other group sees them.
 //
-// A partition's holder takes its marked letters in offset order, ahead of the
-// events that wait. Each is delivered by itself, with its old position: nothing
-// else of the partition is out until exactly that position is committed or failed.
+// A partition's holder first settles what it has in hand, as for a hand-over. Then
+// it takes the marked letters in offset order, ahead of the events that wait. Each
+// is delivered by itself, with its old position: nothing else of the partition is
+// out until exactly that position is committed or failed.
 //
 // A letter stays listed until it succeeds, or the group's filter rejects it. A
 // failure updates its Cause and Attempt, and takes the mark off, as do three deaths

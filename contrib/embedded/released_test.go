@@ -21,6 +21,10 @@ func TestAReleasedMemberSharesAGroupWithACurrentOne(t *testing.T) {
 		t.Parallel()
 		killReleasedMember(t, program)
 	})
+	t.Run("through repairs", func(t *testing.T) {
+		t.Parallel()
+		repairMixedGroup(t, program)
+	})
 }
 
 func rebalanceMixedGroup(t *testing.T, program string) {
@@ -80,6 +84,57 @@ func killReleasedMember(t *testing.T, program string) {
 	g.awaitMembers(1)
 	g.awaitNoLag()
 	g.audit()
+}
+
+func repairMixedGroup(t *testing.T, program string) {
+	g := newMixedGroup(t, program, stream.GroupConfig[step]{Attempts: stream.Forever, Backoff: time.Hour, SessionTimeout: patience})
+	handled := func() []stream.Position {
+		g.awaitNoLag()
+		g.released.do("open") // so that all that it has printed is read
+		return positionsOf(g.seen("handled"))
+	}
+	g.released.join()
+	g.awaitMembers(1)
+	members := g.stats().Members
+	want := g.appendStep("")
+	require.ElementsMatch(t, want, handled())
+
+	require.NoError(t, g.Pause(patient(t)))
+	g.released.do("open")
+	held := g.appendStep("")
+	g.current.join()
+	eventually(t, "the current member has joined", func() bool { return len(g.stats().Members) == 2 })
+	g.current.leave()
+	require.True(t, g.stats().Paused, "the released version keeps the pause when it rewrites the roster")
+	require.EqualValues(t, len(held), g.released.stats().Lag)
+	require.Len(t, g.seen("handled"), len(want))
+	require.NoError(t, g.Resume(patient(t)))
+	want = append(want, held...)
+	require.ElementsMatch(t, want, handled(), "a pause repeats nothing")
+
+	last := held[len(held)-1]
+	require.NoError(t, g.Move(patient(t), last))
+	want = append(want, last)
+	require.ElementsMatch(t, want, handled(), "only the named partition is rewound")
+
+	poisoned := g.appendStep("refused")
+	g.released.Await("failed", workPartitions)
+	for _, p := range poisoned {
+		require.True(t, must(g.Skip(patient(t), p))(t))
+	}
+	require.Equal(t, len(poisoned), must(g.Requeue(patient(t), poisoned...))(t))
+	want = append(want, g.appendStep("")...)
+	require.ElementsMatch(t, want, handled(), "it passes over requeued letters, and carries on")
+	require.Equal(t, members, g.stats().Members)
+
+	g.current.join()
+	g.awaitMembers(2)
+	g.released.leave()
+	eventually(t, "the current member has tried every requeued letter", func() bool { return len(g.current.seen("failed")) == len(poisoned) })
+	g.current.leave()
+	g.released.do("redrive")
+	assert.ElementsMatch(t, poisoned, positionsOf(g.released.seen("redriven")), "the released version reads letters that were requeued")
+	assert.Empty(t, g.released.Lines("error:"))
 }
 
 func positionsOf(seen []sighting) (positions []stream.Position) {
