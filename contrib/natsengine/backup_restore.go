@@ -9,6 +9,7 @@ import (
 	"io"
 	"regexp"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -124,29 +125,30 @@ func readListings(file *backupfile.File, names []string) (listings []listing, er
 
 // checkAbsent fails if the catalog has any of the names, or any of the IDs, whose parts a restore would remove.
 func (s *store) checkAbsent(ctx context.Context, listings []listing) error {
-	names, err := s.List(ctx)
+	keys, err := s.catalog.Keys(ctx, "")
 	if err != nil {
 		return err
 	}
-	slices.Sort(names)
+	var mu sync.Mutex
 	var taken []string
-	for _, name := range names {
-		existing, err := s.lookUp(ctx, name)
-		if errors.Is(err, driver.ErrNotFound) {
-			continue
+	err = inParallel(keys, func(key string) error {
+		name, err := catalogKeys.DecodeString(key)
+		if err != nil { // It is the lock.
+			return nil
 		}
-		if ctx.Err() != nil {
-			return interrupted(ctx, nil)
+		item, err := s.catalog.Get(ctx, key)
+		id, _, _ := decodeRecord(item.Data) // A damaged record has no ID, and still takes its name.
+		if item.Revision != 0 && slices.ContainsFunc(listings, func(l listing) bool { return l.name == string(name) || l.id == id }) {
+			mu.Lock()
+			defer mu.Unlock()
+			taken = append(taken, string(name))
 		}
-		// A record that does not decode has no ID, and still takes its name.
-		if slices.ContainsFunc(listings, func(l listing) bool { return l.name == name || l.id == existing.id }) {
-			taken = append(taken, name)
-		}
-	}
-	if len(taken) > 0 {
+		return err
+	})
+	if slices.Sort(taken); err == nil && len(taken) > 0 {
 		return fmt.Errorf("%w: %q; a restore replaces no stream, so delete those, or name only others", driver.ErrExists, taken)
 	}
-	return nil
+	return err
 }
 
 // replay builds a stream from a backup, on all its replicas, and leaves it unlisted.

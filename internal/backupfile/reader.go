@@ -57,7 +57,7 @@ func index(file *io.SectionReader) (map[string]*io.SectionReader, error) {
 		case extra < 0:
 			return nil, errCutShort
 		case extra > 0:
-			return nil, Invalid("%d bytes follow the end of the backup: something was appended to the file", extra)
+			return nil, Invalid("the file goes on after its end, at byte %d: something was appended, or it was packed anew", offset+trailerSize)
 		}
 		return entries, nil
 	}
