@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -80,7 +81,7 @@ func (c *call) readOptions(into any) error {
 	defer c.upload.shrink(len(value)) // a poll would hold its white space for long
 	if p := decodeStrict(value, into, invalid); p != nil {
 		if strings.HasPrefix(p.Detail, "unknown field") {
-			p.Detail += "; the body takes " + describeFields(reflect.TypeOf(into).Elem())
+			p.Detail += "; the body takes " + cmp.Or(describeFields(reflect.TypeOf(into).Elem()), "none")
 		}
 		return p
 	}

@@ -79,7 +79,7 @@ func (g *Gateway) configureStream(c *call) error {
 
 	changed, err := stream.Open(c.ctx, g.streams.engine, c.Name, config)
 	if errors.Is(err, stream.ErrFull) {
-		return conflict.because("%s", inClientTerms(err))
+		return conflict.because("%s", strings.ReplaceAll(inClientTerms(err), "lowering MaxEvents", "lowering max_events"))
 	}
 	if err == nil && asked.Schema != nil {
 		err = changed.SetMetadata(c.ctx, schemaKey, source)

@@ -441,7 +441,7 @@ paths:
       summary: Give dead letters one more attempt
       description: |
         The member that holds a letter's partition is given it, in this group alone. A letter stays listed
-        until it succeeds. If one of the positions has no letter, the others are still requeued.
+        until it succeeds, or the filter rejects it. A position that has no letter is passed over.
       requestBody:
         required: true
         content:

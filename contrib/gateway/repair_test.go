@@ -181,3 +181,16 @@ func TestADeadLetterIsReadAmendedAndRequeued(t *testing.T) {
 		assert.Zero(t, s.group().DeadLetters)
 	})
 }
+
+func TestALetterThatAFilterMadeIsNotLostByARequeue(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		s.createGroup("", `{"filter":"value.total > 5","on_filter_error":"dead-letter"}`)
+		m := s.join("")
+		s.ok("POST "+eventsS, `{}`)
+		assert.Empty(t, m.drain())
+		s.ok("PATCH "+letters+"/0/0", `{"value":{"total":9}}`)
+		s.ok("POST "+groupG+"/requeue", `{"all":true}`)
+		assert.Equal(t, []string{`{"total":9}`}, values(m.drain()))
+		assert.Zero(t, s.group().DeadLetters)
+	})
+}

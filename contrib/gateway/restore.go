@@ -15,6 +15,9 @@ import (
 )
 
 func (g *Gateway) restore(c *call) error {
+	if c.mediaType() == "multipart/form-data" {
+		return unsupported.because("the body is a multipart form: send the backup by itself, as curl -X POST -T does")
+	}
 	liftWriteDeadline(c)
 	body := &backupReader{call: c}
 	defer context.AfterFunc(c.ctx, func() { body.setDeadline(time.Now(), true) })()
@@ -24,7 +27,7 @@ func (g *Gateway) restore(c *call) error {
 	case body.stalled:
 		return bodyTimeout.because("less than %d bytes of the backup arrived in %v", rearmBytes, c.limits.RequestTimeout)
 	case errors.Is(err, stream.ErrExists):
-		return conflict.because("%v; DELETE %s makes way for a stream, and ?stream=a&stream=b restores only some", err, streamPath)
+		return conflict.because("%v (with DELETE %s, or ?stream=a&stream=b)", err, streamPath)
 	case err != nil:
 		return err
 	}
@@ -64,9 +67,6 @@ func (g *Gateway) restoreFrom(c *call, body io.Reader) (names []string, err erro
 func (g *Gateway) peekStreams(c *call, body io.Reader) (names []string, whole io.Reader, err error) {
 	if p := g.ask(c.r, Access{Action: List}); p != nil {
 		return nil, nil, p
-	}
-	if c.mediaType() == "multipart/form-data" {
-		return nil, nil, unsupported.because("the body is a multipart form: send the backup by itself, as curl -X POST -T does")
 	}
 	if !g.peeks.TryAcquire(1) {
 		return nil, nil, overloaded.because("the gateway is at its limit of %d restores that have yet to name their streams", c.limits.Transfers)

@@ -77,7 +77,7 @@ func (s *openStream) parseStart(ctx context.Context, from string, ends, chosen [
 //
 // It goes back in strides of at most n divided by the number of partitions. The
 // partition whose next stride begins latest has all of that stride among the last
-// n. So the events that are read grow with the logarithm of n.
+// n. So the number of reads grows with the logarithm of n.
 func (s *openStream) lastEvents(ctx context.Context, n uint64, ends []stream.Position) ([]stream.Position, error) {
 	firsts, err := s.Positions(ctx, stream.Oldest())
 	if err != nil {
@@ -104,7 +104,7 @@ func (s *openStream) lastEvents(ctx context.Context, n uint64, ends []stream.Pos
 		}
 		for _, p := range open {
 			if _, known := times[back(*p)]; !known && len(open) > 1 {
-				if times[back(*p)], err = s.timeAt(ctx, back(*p)); err != nil {
+				if err := s.noteTimes(ctx, times, back(*p), p.Offset); err != nil {
 					return nil, err
 				}
 			}
@@ -116,15 +116,25 @@ func (s *openStream) lastEvents(ctx context.Context, n uint64, ends []stream.Pos
 	return starts, nil
 }
 
-// timeAt returns the time of the first event that is held from a position on, or zero.
-func (s *openStream) timeAt(ctx context.Context, at stream.Position) (time.Time, error) {
+// maxScan is the most events whose times are noted in one read. The store sends
+// them in batches anyway, and that spares the reads of the shorter strides.
+const maxScan = 256
+
+// noteTimes notes the time of the event at a position, or of the next that is
+// held, and if it is cheap those of the others before an offset.
+func (s *openStream) noteTimes(ctx context.Context, times map[stream.Position]time.Time, at stream.Position, end uint64) error {
+	times[at] = time.Time{}
+	var read int64
 	for r, err := range s.Read(ctx, stream.From(at), stream.Only(at.Partition), stream.UntilEnd()) {
-		if !r.Time.IsZero() {
-			return r.Time, nil // also of a payload that has no encoding
+		if err != nil && r.Time.IsZero() { // a payload that has no encoding still has its time
+			return err
 		}
-		if err != nil {
-			return time.Time{}, err
+		if times[r.Position] = r.Time; read == 0 {
+			times[at] = r.Time
+		}
+		if read += recordBytes(r); end-at.Offset > maxScan || r.Offset+1 >= end || read >= maxScan<<10 {
+			break
 		}
 	}
-	return time.Time{}, nil
+	return nil
 }

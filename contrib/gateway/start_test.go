@@ -4,10 +4,13 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/eventbus/eventbus/internal/testing/faulty"
 )
 
 func TestAStartCanBeSomeTimeAgo(t *testing.T) {
@@ -23,6 +26,21 @@ func TestAStartCanBeSomeTimeAgo(t *testing.T) {
 		for _, from := range []string{"1h", "-5", "-7d", "last:", "last:-1", "last:1.5"} {
 			s.do("GET "+eventsS+"?from="+from, "").refused(400, "invalid", "-48h, the last events such as last:100")
 		}
+	})
+}
+
+func TestFindingTheLastEventsTakesFewReadsOfTheStore(t *testing.T) {
+	overLink(t, func(t *testing.T, s *site, link *faulty.Link) {
+		s.ok("PUT "+streamS, `{"partitions":4}`)
+		for range 10 {
+			time.Sleep(time.Millisecond)
+			s.ok("POST "+streamS+"/batch?routing=round-robin", lines(0, 1000))
+		}
+		var calls atomic.Int64
+		link.Set(faulty.Faults{Before: func(string, string) error { calls.Add(1); return nil }})
+		s.ok("PUT "+groupG, `{"from":"last:7777"}`)
+		assert.Less(t, calls.Load(), int64(400))
+		assert.Equal(t, 7777, s.group().Lag)
 	})
 }
 
