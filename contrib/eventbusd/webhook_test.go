@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -91,6 +92,11 @@ func (c *client) createOrders(values ...string) {
 	c.appendOrders(values...)
 }
 
+func (c *client) closed() bool {
+	_, err := c.try(c.test.Context(), "GET /v1/health", "")
+	return err != nil
+}
+
 func (c *client) appendOrders(values ...string) {
 	for _, value := range values {
 		c.expect(http.StatusOK, "POST "+orders+"/events", value)
@@ -136,10 +142,7 @@ func TestAStopWaitsForTheReceiverAndAKillRepeatsTheID(t *testing.T) {
 	held := r.next("1")
 	s.signal(syscall.SIGTERM)
 	s.await("draining")
-	eventually(t, "the port is closed", func() bool {
-		_, err := s.try(t.Context(), "GET /v1/health", "")
-		return err != nil
-	})
+	eventually(t, "the port is closed", s.closed)
 	held.status <- http.StatusOK
 	s.succeeds()
 
@@ -223,4 +226,25 @@ func TestAWebhookIsRepairedLikeAnyGroup(t *testing.T) {
 	repair("POST "+billingGroup+"/resume", "")
 	r.answer("4", http.StatusOK)
 	s.stop()
+}
+
+func TestAnotherInstanceTakesOverAWebhook(t *testing.T) {
+	t.Parallel()
+	node := must(startNATS(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: t.TempDir()}))(t)
+	t.Cleanup(func() { node.Shutdown(); node.WaitForShutdown() })
+	r := newReceiver(t)
+	args := []string{"-nats", node.ClientURL(), "-webhooks", r.file("")}
+	first := serve(t, args...)
+	first.createOrders("1", "2")
+	r.answer("1", http.StatusOK)
+	held := r.next("2")
+
+	second := serve(t, args...)
+	second.await("a webhook is running")
+	first.signal(syscall.SIGTERM)
+	eventually(t, "the first has closed its port", first.closed)
+	held.status <- http.StatusServiceUnavailable
+	first.succeeds()
+	assert.Equal(t, held.id(), r.answer("2", http.StatusOK).id())
+	second.stop()
 }
