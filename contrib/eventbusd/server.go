@@ -19,7 +19,6 @@ import (
 
 	"github.com/eventbus/eventbus"
 	"github.com/eventbus/eventbus/contrib/gateway"
-	"github.com/eventbus/eventbus/contrib/inspect"
 	"github.com/eventbus/eventbus/contrib/otelbus"
 	"github.com/eventbus/eventbus/stream"
 )
@@ -66,14 +65,12 @@ func run(c *config) (err error) {
 		return err
 	}
 	metrics.countClients(gw)
-	inspector := inspect.New(inspect.Config{Bus: gw.Bus(), Engine: engine})
-	defer inspector.Close()
 
 	mux := http.NewServeMux()
 	mux.Handle("/", gw)
-	mux.Handle("/{$}", http.RedirectHandler("/inspect", http.StatusFound))
-	mux.Handle("/inspect", gw.Guard("inspect", inspector))
 	mux.Handle("/metrics", gw.Guard(metricsPage, metrics.handler(access.prefixesOf)))
+	inspector := mountInspector(mux, gw, engine)
+	defer inspector.Close()
 	server.Handler = mux
 	if c.tokens != nil {
 		server.Handler = access.track(mux)

@@ -22,6 +22,7 @@ type hub struct {
 	backlog int
 	budget  backlogBudget
 	running sync.WaitGroup
+	cutOff  atomic.Uint64 // subscribers of topics that fell too far behind
 
 	mu    sync.Mutex
 	feeds map[feedKey]*feed
@@ -182,7 +183,10 @@ func (l *listener) admit(e *event) bool {
 	before := l.queued.Add(weight) - weight
 	h, counted := l.feed.hub, l.feed.key.stored() && before > freeBacklog
 	if before > int64(h.backlog) || counted && !h.budget.allows(l, int(before+weight)) {
-		l.queued.Store(1 << 62) // no later event may get in behind the hole
+		const shut = 1 << 62 // no later event may get in behind the hole
+		if l.queued.Swap(shut) < shut/2 && !l.feed.key.stored() {
+			h.cutOff.Add(1)
+		}
 		l.end(errBehind)
 		return false
 	}

@@ -12,6 +12,7 @@ import (
 
 type busView struct {
 	Time          int64                  `json:"time"`
+	Gateway       bool                   `json:"gateway"` // the subscriptions are its clients
 	History       []busPoint             `json:"history"`
 	Troubled      int                    `json:"troubled"` // subscriptions, whatever the search
 	Subscriptions table[subscriptionRow] `json:"subscriptions"`
@@ -36,10 +37,11 @@ type subscriptionRow struct {
 
 func (r *subscriptionRow) harm() uint64 { return r.Failed + r.Dropped + r.Expired }
 
-// shortOfRoom leaves out a queue that coalesces into one slot, as that is meant to be full.
+// shortOfRoom leaves out a queue that coalesces, which is meant to hold an event for each of its
+// keys, and the events that a State or a Table had kept, which take no room.
 func (r *subscriptionRow) shortOfRoom() bool {
-	newestOnly := r.Capacity == 1 && r.Superseded > 0
-	return r.Waiting > 0 || !newestOnly && nearlyFull(uint64(r.Depth), r.Capacity)
+	coalesces, holdsKept := r.Superseded > 0, r.Depth > r.Capacity
+	return r.Waiting > 0 || !coalesces && !holdsKept && nearlyFull(uint64(r.Depth), r.Capacity)
 }
 
 // worstFirst is written out, and not with cmp.Or, as it runs for each of a million subscriptions.
@@ -72,15 +74,16 @@ func busiestFirst(a, b *topicRow) int { return cmp.Compare(b.Published, a.Publis
 // A busSurveyor surveys a bus. It remembers only the subscriptions that hold an event, or
 // have ever lost or failed one.
 type busSurveyor struct {
-	bus    *eventbus.Bus
-	totals *history[busPoint]
+	bus     *eventbus.Bus
+	gateway Gateway // or nil
+	totals  *history[busPoint]
 
 	surveys int // so far
 	marks   map[eventbus.SubscriptionID]*subscriptionMark
 }
 
-func newBusSurveyor(bus *eventbus.Bus, totals *history[busPoint]) *busSurveyor {
-	return &busSurveyor{bus: bus, totals: totals, marks: map[eventbus.SubscriptionID]*subscriptionMark{}}
+func newBusSurveyor(c Config, totals *history[busPoint]) *busSurveyor {
+	return &busSurveyor{bus: c.Bus, gateway: c.Gateway, totals: totals, marks: map[eventbus.SubscriptionID]*subscriptionMark{}}
 }
 
 // A subscriptionMark is what one survey leaves for the next.
@@ -113,14 +116,14 @@ func (s *busSurveyor) survey(_ context.Context, searches []string) []any {
 	subscriptions, troubled := s.subscriptions(searches, now)
 	topics := newTables(searches, busiestFirst)
 	var row topicRow
-	for i, t := range s.bus.Stats().Topics {
+	for i, t := range shownTopics(s.bus.Stats(), s.gateway) {
 		row = topicRow{i, label(t.Name), label(t.Type), t.Subscriptions, t.Published}
 		topics.add(&row, t.Name, t.Type)
 	}
 	points := s.totals.snapshot()
 	views := make([]any, len(searches))
 	for i := range views {
-		views[i] = busView{now.UnixMilli(), points, troubled, subscriptions.result(i), topics.result(i)}
+		views[i] = busView{now.UnixMilli(), s.gateway != nil, points, troubled, subscriptions.result(i), topics.result(i)}
 	}
 	return views
 }

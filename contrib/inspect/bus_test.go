@@ -183,3 +183,32 @@ func TestAQueueLagsOnlyIfItsEventsWaitLong(t *testing.T) {
 		require.Zero(t, v.view("bus", "").Troubled)
 	})
 }
+
+func TestAFullCoalescingQueueAndKeptEventsAreNoTrouble(t *testing.T) {
+	bus, self := eventbus.New(), func(n int) int { return n }
+	topic := must(eventbus.NewTopic[int](bus, "prices"))
+	prices := eventbus.NewTable(topic, self, nil)
+	must(topic.Subscribe(accept, eventbus.Named("screen"), eventbus.Buffered(10), eventbus.Key(self), eventbus.Coalesce()))
+	for i := range 11 {
+		must(topic.Publish(t.Context(), i%10))
+	}
+	must(prices.Subscribe(accept, eventbus.Named("late"), eventbus.Buffered(4), eventbus.OnFull(eventbus.DropOldest)))
+	require.Equal(t, []string{"screen: healthy", "late: healthy"}, newViewer(t, inspect.Config{Bus: bus}).view("bus", "").states())
+}
+
+func TestASearchIgnoresCaseAndAccents(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		bus := eventbus.New()
+		names := map[string]string{
+			"munchen": "München", "ZÜRICH": "zurich", "caf\u00e9": "Cafe\u0301", "strasse": "Straße", "lodz": "Łódź",
+			"tromso": "TROMSØ", "istanbul": "İstanbul", "οδος": "ΟΔΌΣ", "wide": "ｗｉｄｅ", "東京": "東京都",
+		}
+		for _, name := range names {
+			must(eventbus.NewTopic[int](bus, name))
+		}
+		v := newViewer(t, inspect.Config{Bus: bus})
+		for search, name := range names {
+			require.Equal(t, []row{{Name: name}}, v.view("bus", search).Topics.Rows, search)
+		}
+	})
+}

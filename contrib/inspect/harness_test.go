@@ -23,16 +23,19 @@ func TestMain(m *testing.M) {
 
 // A view is the data of the page, for a bus or for streams.
 type view struct {
-	Time     int64
-	Problem  string
-	Troubled int
-	History  []point
+	Time                      int64
+	Problem                   string
+	Troubled, TroubledStreams int
+	History                   []point
 
 	Subscriptions, Topics, Streams table[row]
 	Groups                         table[group]
 }
 
-type point struct{ Published, Depth, Dropped, Failed, Lag int }
+type point struct {
+	Published, Depth, Dropped, Failed, CutOff int
+	Appended, Lag, DeadLetters, Lost          int
+}
 
 type table[R any] struct {
 	Total int
@@ -43,17 +46,23 @@ type row struct {
 	Name, Trouble       string
 	Retained, Appended  int
 	Waiting, Superseded int
+	HeldBy              string
+	StaleSince          int64
 }
 
 type group struct {
 	Name, Trouble string
 	Members, Lag  int
+	FilterErrors  int
+	StaleSince    int64
+	Worst         partition
 	Partitions    table[partition]
 }
 
 type partition struct {
 	Partition, Offset, Lag int
-	Owner                  string
+	Owner, Trouble, Error  string
+	Waited, RetryIn        int
 }
 
 // states returns "name: trouble" for each subscription and group, in order.

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/eventbus/eventbus"
 )
 
 // How many points a history keeps: five minutes, at one a second.
@@ -40,16 +38,20 @@ type busPoint struct {
 	Depth     int    `json:"depth"`
 	Dropped   uint64 `json:"dropped"` // or expired
 	Failed    uint64 `json:"failed"`
+	CutOff    uint64 `json:"cutOff,omitempty"` // clients of a gateway
 }
 
 // record adds a point each second until ctx ends, or less often if there are very many topics.
-func record(ctx context.Context, bus *eventbus.Bus, h *history[busPoint]) {
+func record(ctx context.Context, c Config, h *history[busPoint]) {
 	for ctx.Err() == nil {
 		now := time.Now()
-		stats := bus.Stats()
+		stats := c.Bus.Stats()
 		p := busPoint{Time: now.UnixMilli(), Depth: stats.Depth, Dropped: stats.Dropped + stats.Expired, Failed: stats.Failed}
-		for _, t := range stats.Topics {
+		for _, t := range shownTopics(stats, c.Gateway) {
 			p.Published += t.Published
+		}
+		if c.Gateway != nil {
+			p.CutOff = c.Gateway.SlowClients()
 		}
 		h.add(p)
 		sleep(ctx, max(restAfter(now), time.Second))

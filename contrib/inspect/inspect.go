@@ -1,14 +1,14 @@
 // Package inspect serves a live page about a bus and a stream engine: topics, subscriptions, queue
 // depth, drops and failures over time, and the owners and lag of partitions. Whatever is in trouble
-// comes first.
+// comes first, with what to do about it.
 //
 //	inspector := inspect.New(inspect.Config{Bus: bus, Engine: engine})
 //	defer inspector.Close()
 //	mux.Handle("/debug/eventbus", inspector)
 //
-// The page needs nothing from another host, and changes nothing. It shows names and counts, and never
-// a payload, key, header or error of an event. Like net/http/pprof, it asks nobody for credentials:
-// serve it on a private address, or behind your own check.
+// The page needs nothing from another host, and changes nothing. It shows names, counts and the error
+// on which a group is retrying, and never a payload, key or header of an event. Like net/http/pprof,
+// it asks nobody for credentials: serve it on a private address, or behind your own check.
 //
 // # Cost
 //
@@ -30,10 +30,13 @@ import (
 	"github.com/eventbus/eventbus/stream"
 )
 
-// Config says what an [Inspector] shows. Either field may be nil.
+// Config says what an [Inspector] shows. Any field may be nil.
 type Config struct {
 	Bus    *eventbus.Bus
 	Engine *stream.Engine
+	// Gateway is the HTTP gateway whose own bus is Bus, and which serves Engine. The page then shows
+	// what only the gateway knows, and advises eventbusctl's commands instead of Go's methods.
+	Gateway Gateway
 }
 
 // An Inspector is the [http.Handler] of the page. Make one with [New].
@@ -57,11 +60,11 @@ func New(c Config) *Inspector {
 	}
 	if c.Bus != nil {
 		totals := new(history[busPoint])
-		in.running.Go(func() { record(ctx, c.Bus, totals) })
-		in.bus = start(func() survey { return newBusSurveyor(c.Bus, totals).survey })
+		in.running.Go(func() { record(ctx, c, totals) })
+		in.bus = start(func() survey { return newBusSurveyor(c, totals).survey })
 	}
 	if c.Engine != nil {
-		in.streams = start(func() survey { return (&streamSurveyor{engine: c.Engine}).survey })
+		in.streams = start(func() survey { return (&streamSurveyor{engine: c.Engine, gateway: c.Gateway}).survey })
 	}
 	return in
 }
@@ -110,7 +113,7 @@ func serveFeed(w http.ResponseWriter, r *http.Request, f *feed) {
 	case len(search) > maxSearch:
 		http.Error(w, fmt.Sprintf("inspect: the search is longer than %d bytes", maxSearch), http.StatusBadRequest)
 	default:
-		view, err := f.view(r.Context(), strings.ToLower(search))
+		view, err := f.view(r.Context(), fold(search))
 		if err != nil {
 			http.Error(w, "inspect: "+err.Error(), http.StatusServiceUnavailable)
 			return

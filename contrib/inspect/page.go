@@ -15,6 +15,14 @@ var (
 	style string
 	//go:embed page/draw.js
 	drawScript string
+	//go:embed page/data.js
+	dataScript string
+	//go:embed page/alerts.js
+	alertsScript string
+	//go:embed page/charts.js
+	chartsScript string
+	//go:embed page/tables.js
+	tablesScript string
 	//go:embed page/page.js
 	pageScript string
 )
@@ -23,7 +31,7 @@ var (
 // policy that lets nothing else run in it.
 var page = sync.OnceValues(func() (html []byte, policy string) {
 	css, cssSource := inline("style", style)
-	js, jsSource := inline("script", drawScript+pageScript)
+	js, jsSource := inline("script", drawScript+dataScript+alertsScript+chartsScript+tablesScript+pageScript)
 	html = []byte(strings.NewReplacer("<!-- style -->", css, "<!-- script -->", js).Replace(markup))
 	return html, "default-src 'none'; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; " +
 		"frame-ancestors 'self'; require-trusted-types-for 'script'; style-src " + cssSource + "; script-src " + jsSource

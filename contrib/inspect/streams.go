@@ -4,135 +4,135 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/eventbus/eventbus/stream"
 )
 
-const (
-	maxPartitions = 64              // shown of a group
-	engineTimeout = 5 * time.Second // for all that one survey asks
-)
+const engineTimeout = 5 * time.Second // for all that one survey asks
 
 type streamsView struct {
-	Time     int64            `json:"time"`
-	Problem  label            `json:"problem,omitempty"` // why some streams are missing
-	History  []lagPoint       `json:"history"`
-	Troubled int              `json:"troubled"` // groups, whatever the search
-	Groups   table[groupRow]  `json:"groups"`
-	Streams  table[streamRow] `json:"streams"`
+	Time    int64          `json:"time"`
+	Gateway bool           `json:"gateway"`
+	Problem label          `json:"problem,omitempty"` // why some streams are stale or missing
+	History []streamsPoint `json:"history"`
+	// Whatever the search:
+	Troubled        int `json:"troubled"` // groups
+	TroubledStreams int `json:"troubledStreams"`
+
+	Groups  table[groupRow]  `json:"groups"`
+	Streams table[streamRow] `json:"streams"`
 }
 
-type lagPoint struct {
-	Time int64  `json:"time"`
-	Lag  uint64 `json:"lag"`
+// A streamsPoint is the totals of an engine at one moment.
+type streamsPoint struct {
+	Time        int64  `json:"time"`
+	Appended    uint64 `json:"appended"`
+	Lag         uint64 `json:"lag"`
+	DeadLetters int    `json:"deadLetters"`
+	Lost        uint64 `json:"lost"`
 }
 
 type streamRow struct {
-	Name       label  `json:"name"`
-	Partitions int    `json:"partitions"`
-	Groups     int    `json:"groups"`
-	Retained   uint64 `json:"retained"`
-	Appended   uint64 `json:"appended"`
+	Name       label   `json:"name"`
+	Trouble    trouble `json:"trouble"`
+	StaleSince int64   `json:"staleSince,omitempty"` // when it was read, if not by this survey
+	Partitions int     `json:"partitions"`
+	Groups     int     `json:"groups"`
+	Retained   uint64  `json:"retained"`
+	Appended   uint64  `json:"appended"`
+	MaxEvents  int     `json:"maxEvents"`
+	Blocks     bool    `json:"blocks,omitempty"` // an append waits for room, and is not refused
+	Full       int     `json:"full,omitempty"`   // partitions
+	HeldBy     label   `json:"heldBy,omitempty"` // a group that keeps one of them full
 }
 
-func longestFirst(a, b *streamRow) int { return cmp.Compare(b.Appended, a.Appended) }
-
-type groupRow struct {
-	Stream      label               `json:"stream"`
-	Name        label               `json:"name"`
-	Trouble     trouble             `json:"trouble"`
-	Members     int                 `json:"members"`
-	Lag         uint64              `json:"lag"`
-	Lost        uint64              `json:"lost"`
-	DeadLetters int                 `json:"deadLetters"`
-	Partitions  table[partitionRow] `json:"partitions"`
+func fullestFirst(a, b *streamRow) int {
+	return cmp.Or(cmp.Compare(b.Trouble, a.Trouble), cmp.Compare(b.Appended, a.Appended))
 }
 
-func furthestBehindFirst(a, b *groupRow) int {
-	return cmp.Or(cmp.Compare(b.Trouble, a.Trouble), magnitude(b.Lag)-magnitude(a.Lag), cmp.Compare(b.DeadLetters, a.DeadLetters))
-}
-
-type partitionRow struct {
-	Partition int    `json:"partition"`
-	Owner     label  `json:"owner"`
-	Offset    uint64 `json:"offset"`
-	Lag       uint64 `json:"lag"`
-	Failures  int    `json:"failures,omitempty"`
-	Blocked   bool   `json:"blocked,omitempty"`
-}
-
-// A streamSurveyor surveys an engine.
-type streamSurveyor struct {
-	engine *stream.Engine
-
-	lag     history[lagPoint]
-	sampled time.Time // when lag last got a point
-	marks   map[groupKey]groupMark
-}
-
-type groupKey struct{ stream, group string }
-
-// A groupMark is what one survey leaves for the next.
-type groupMark struct {
-	lost, deadLetters watch
-	partitions        []probe
-}
-
-// diagnose is given how many events a partition can hold.
-func (m *groupMark) diagnose(g stream.GroupStats, capacity int, now time.Time) trouble {
-	baseline := len(m.partitions) == len(g.Positions)
-	if !baseline {
-		m.partitions = make([]probe, len(g.Positions))
+func describeStream(stats *stream.Stats) streamRow {
+	row := streamRow{
+		Name: label(stats.Name), Partitions: len(stats.Bounds), Groups: len(stats.Groups),
+		MaxEvents: stats.MaxEvents, Blocks: stats.OnFull == stream.Block,
 	}
-	worst := healthy
-	note := func(t trouble, found bool) {
-		if found {
-			worst = max(worst, t)
+	for p, b := range stats.Bounds {
+		row.Retained += b.Next - b.First
+		row.Appended += b.Next
+		if stats.OnFull == stream.DropOldest || b.Next-b.First < uint64(stats.MaxEvents) {
+			continue
+		}
+		// The oldest event makes room for a new one only if there are groups, and all have handled it.
+		slowest := slices.IndexFunc(stats.Groups, func(g stream.GroupStats) bool { return g.Positions[p].Offset <= b.First })
+		if slowest >= 0 {
+			row.HeldBy = label(stats.Groups[slowest].Name)
+		}
+		if slowest >= 0 || len(stats.Groups) == 0 {
+			row.Trouble = full
+			row.Full++
 		}
 	}
-	note(dropping, m.lost.see(g.Lost, now, baseline))
-	note(failing, m.deadLetters.see(uint64(g.DeadLetters), now, baseline))
-	for i, p := range g.Positions {
-		note(blocked, p.Blocked)
-		note(backedUp, nearlyFull(p.Lag, capacity))
-		note(failing, p.Failures > 0)
-		note(unattended, p.Lag > 0 && p.Owner == "")
-		note(lagging, m.partitions[i].see(p.Offset, p.Lag, now))
-	}
-	return worst
+	return row
+}
+
+// A streamSurveyor surveys an engine. It keeps the last reading of each stream, to show while the engine fails.
+type streamSurveyor struct {
+	engine  *stream.Engine
+	gateway Gateway // or nil
+
+	readings map[string]reading // by stream
+	totals   history[streamsPoint]
+	sampled  time.Time // when totals last got a point
+}
+
+// A reading is a stream and its groups at one moment.
+type reading struct {
+	time   time.Time // of the survey; zero if the stream has only been listed
+	stream streamRow
+	groups []groupRow
+	marks  map[string]groupMark // by group
 }
 
 func (s *streamSurveyor) survey(ctx context.Context, searches []string) []any {
 	now := time.Now()
-	all, err := s.read(ctx)
-	view := streamsView{Time: now.UnixMilli()}
-	streams, groups := newTables(searches, longestFirst), newTables(searches, furthestBehindFirst)
-	marks := make(map[groupKey]groupMark, len(s.marks))
-	var lag uint64
-	for _, stats := range all {
-		streams.add(describeStream(stats), stats.Name)
-		for _, g := range stats.Groups {
-			key := groupKey{stats.Name, g.Name}
-			m, row := s.marks[key], describeGroup(stats.Name, g)
-			row.Trouble = m.diagnose(g, stats.MaxEvents, now)
-			marks[key] = m
-			if row.Trouble != healthy {
+	err := s.read(ctx, now)
+	view := streamsView{Time: now.UnixMilli(), Gateway: s.gateway != nil}
+	streams, groups := newTables(searches, fullestFirst), newTables(searches, furthestBehindFirst)
+	total := streamsPoint{Time: view.Time}
+	for _, name := range slices.Sorted(maps.Keys(s.readings)) {
+		r := s.readings[name]
+		if r.time.IsZero() {
+			continue
+		}
+		if r.time.Before(now) {
+			r.stream.StaleSince = r.time.UnixMilli()
+		}
+		streams.add(&r.stream, name)
+		total.Appended += r.stream.Appended
+		if r.stream.Trouble != healthy {
+			view.TroubledStreams++
+		}
+		for _, g := range r.groups {
+			g.StaleSince = r.stream.StaleSince
+			groups.add(&g, g.names...)
+			total.Lag += g.Lag
+			total.DeadLetters += g.DeadLetters
+			total.Lost += g.Lost
+			if g.Trouble != healthy {
 				view.Troubled++
 			}
-			lag += g.Lag
-			groups.add(row, append([]string{stats.Name, g.Name}, g.Members...)...)
 		}
 	}
-	s.marks = marks
 	if err != nil {
 		view.Problem = label(err.Error())
 	} else if now.Sub(s.sampled) >= freshFor {
-		s.lag.add(lagPoint{view.Time, lag})
+		s.totals.add(total)
 		s.sampled = now
 	}
-	view.History = s.lag.snapshot()
+	view.History = s.totals.snapshot()
 
 	views := make([]any, len(searches))
 	for i := range views {
@@ -142,47 +142,44 @@ func (s *streamSurveyor) survey(ctx context.Context, searches []string) []any {
 	return views
 }
 
-// read returns the stats of as many streams as it can, and the first reason that one is missing.
-func (s *streamSurveyor) read(ctx context.Context) (all []stream.Stats, problem error) {
+// read renews as many readings as it can, and returns the first reason that one is not renewed.
+func (s *streamSurveyor) read(ctx context.Context, now time.Time) (problem error) {
 	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
 	defer cancel()
-	names, problem := s.engine.Streams(ctx)
+	names, err := s.engine.Streams(ctx)
+	if err != nil {
+		return err
+	}
+	listed := make(map[string]reading, len(names))
+	for _, name := range names {
+		listed[name] = s.readings[name]
+	}
+	s.readings = listed
+
+	// The order is random so that every stream has its turn, if there is not time for all or one hangs.
+	rand.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
 	for _, name := range names {
 		switch stats, err := s.engine.Stats(ctx, name); {
 		case err == nil:
-			all = append(all, stats)
+			listed[name] = s.newReading(&stats, listed[name].marks, now)
 		case ctx.Err() != nil:
-			return all, cmp.Or(problem, err)
-		case !errors.Is(err, stream.ErrNotFound): // which only means that it was deleted meanwhile
+			return cmp.Or(problem, err)
+		case errors.Is(err, stream.ErrNotFound): // it was deleted meanwhile
+			delete(listed, name)
+		default:
 			problem = cmp.Or(problem, err)
 		}
 	}
-	return all, problem
+	return problem
 }
 
-func describeStream(stats stream.Stats) *streamRow {
-	row := &streamRow{Name: label(stats.Name), Partitions: len(stats.Bounds), Groups: len(stats.Groups)}
-	for _, b := range stats.Bounds {
-		row.Retained += b.Next - b.First
-		row.Appended += b.Next
+func (s *streamSurveyor) newReading(stats *stream.Stats, earlier map[string]groupMark, now time.Time) reading {
+	r := reading{time: now, stream: describeStream(stats), marks: make(map[string]groupMark, len(stats.Groups))}
+	for i := range stats.Groups {
+		g := &stats.Groups[i]
+		mark := earlier[g.Name]
+		r.groups = append(r.groups, describeGroup(stats, g, &mark, s.gateway, now))
+		r.marks[g.Name] = mark
 	}
-	return row
-}
-
-func describeGroup(streamName string, g stream.GroupStats) *groupRow {
-	row := &groupRow{
-		Stream: label(streamName), Name: label(g.Name), Members: len(g.Members),
-		Lag: g.Lag, Lost: g.Lost, DeadLetters: g.DeadLetters,
-	}
-	partitions := make([]partitionRow, len(g.Positions))
-	for i, p := range g.Positions {
-		partitions[i] = partitionRow{p.Partition, label(p.Owner), p.Offset, p.Lag, p.Failures, p.Blocked}
-	}
-	if len(partitions) > maxPartitions {
-		slices.SortStableFunc(partitions, func(a, b partitionRow) int { return cmp.Compare(b.Lag, a.Lag) })
-		partitions = partitions[:maxPartitions]
-		slices.SortFunc(partitions, func(a, b partitionRow) int { return a.Partition - b.Partition })
-	}
-	row.Partitions = table[partitionRow]{Total: len(g.Positions), Rows: partitions}
-	return row
+	return r
 }

@@ -9,7 +9,7 @@ import (
 
 const (
 	maxRows = 50  // of a table
-	maxName = 256 // bytes shown of a name
+	maxName = 256 // bytes shown of a name or an error
 )
 
 // A table is the first rows of a list that may be very long.
@@ -22,7 +22,7 @@ type table[R any] struct {
 
 // tables fills a table for each search in one pass, in bounded memory.
 type tables[R any] struct {
-	searches []string // in lower case; the first is empty
+	searches []string // folded; the first is empty
 	order    func(a, b *R) int
 	found    []table[R]
 }
@@ -42,7 +42,7 @@ func (t *tables[R]) add(row *R, names ...string) {
 		return
 	}
 	for i, name := range names {
-		names[i] = strings.ToLower(name)
+		names[i] = fold(name)
 	}
 	for i := 1; i < len(t.searches); i++ {
 		if slices.ContainsFunc(names, func(name string) bool { return strings.Contains(name, t.searches[i]) }) {
@@ -77,7 +77,7 @@ func (t *tables[R]) result(i int) table[R] {
 // magnitude grades a backlog coarsely, so that rows do not swap places with every small change.
 func magnitude(n uint64) int { return bits.Len64(n/16) / 2 }
 
-// A label is a name, which is cut short when it is encoded.
+// A label is a name or an error, which is cut short when it is encoded.
 type label string
 
 func (l label) MarshalText() ([]byte, error) { return []byte(clip(string(l))), nil }

@@ -7,22 +7,31 @@ const (
 	longWait  = 10 * time.Second
 )
 
-// A trouble is what is wrong with a subscription or a group. The greater comes first on the page.
+// A trouble is what is wrong with a subscription, a stream or a group. The greater comes first on the page.
 type trouble uint8
 
 const (
 	healthy trouble = iota
+	deadLetters
+	filterErrors
 	lagging
 	unattended
 	failing
+	paused
 	backedUp
 	blocked
+	damaged
+	full
 	dropping
 )
 
-func (t trouble) MarshalText() ([]byte, error) {
-	return []byte([...]string{"healthy", "lagging", "unattended", "failing", "backed up", "blocked", "dropping"}[t]), nil
+var troubleNames = [...]string{
+	healthy: "healthy", deadLetters: "dead letters", filterErrors: "filter errors", lagging: "lagging",
+	unattended: "unattended", failing: "failing", paused: "paused", backedUp: "backed up",
+	blocked: "blocked", damaged: "damaged", full: "full", dropping: "dropping",
 }
+
+func (t trouble) MarshalText() ([]byte, error) { return []byte(troubleNames[t]), nil }
 
 // A watch tells whether a count has risen lately.
 type watch struct {

@@ -3,7 +3,7 @@
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children.flat().filter(child => child !== false && child != null));
+  node.append(...children.flat(Infinity).filter(child => child !== false && child != null));
   return node;
 }
 
@@ -20,9 +20,17 @@ function svg(tag, attributes, ...children) {
 }
 
 // patch gives parent these children, changing as little as it can, so that focus, selected text and
-// tooltips outlive an update.
+// tooltips outlive an update. An element with a data-key is never reused for another key.
 function patch(parent, children) {
+  const keyOf = node => node?.dataset?.key;
+  const wanted = new Set(children.map(keyOf)), byKey = new Map();
+  for (const node of [...parent.children].filter(keyOf)) {
+    if (wanted.has(keyOf(node))) byKey.set(keyOf(node), node);
+    else node.remove();
+  }
   children.forEach((want, i) => {
+    const own = keyOf(want) && (byKey.get(keyOf(want)) ?? want);
+    if (own && own !== parent.childNodes[i]) parent.insertBefore(own, parent.childNodes[i] ?? null);
     const have = parent.childNodes[i];
     if (!have) {
       parent.append(want);
@@ -43,7 +51,11 @@ const exact = new Intl.NumberFormat("en", {maximumFractionDigits: 0}).format;
 const compact = new Intl.NumberFormat("en", {notation: "compact", maximumSignificantDigits: 3}).format;
 const brief = n => n >= 1e5 ? compact(n) : n > 0 && n < 0.95 ? Math.max(n, 0.1).toFixed(1) : exact(n);
 const plural = (n, noun) => `${exact(n)} ${noun}${n === 1 ? "" : "s"}`;
-const ago = ms => ms < 90e3 ? `${Math.round(ms / 1e3)} s ago` : `${Math.round(ms / 60e3)} min ago`;
+const lasting = ms =>
+  ms < 90e3 ? `${Math.round(ms / 1e3)} s` :
+  ms < 90 * 60e3 ? `${Math.round(ms / 60e3)} min` :
+  ms < 48 * 3600e3 ? `${Math.round(ms / 3600e3)} h` : `${Math.round(ms / 86400e3)} days`;
+const ago = ms => `${lasting(ms)} ago`;
 
 // named isolates a name, so that right-to-left text in it cannot reorder what is around it.
 const named = name => el("bdi", {title: name}, name);

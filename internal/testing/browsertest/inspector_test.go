@@ -19,6 +19,8 @@ import (
 	"github.com/eventbus/eventbus/stream"
 )
 
+const markup = `<img src=x onerror="document.title='run'"></script><b>`
+
 func accept[T any](context.Context, T) error { return nil }
 
 func (b tab) text(selector string) string {
@@ -34,6 +36,18 @@ func (b tab) awaitText(selector, part string) {
 func (b tab) count(selector string) int {
 	b.Helper()
 	return eval[int](b, "document.querySelectorAll("+strconv.Quote(selector)+").length")
+}
+
+// recordFaults has each page keep its errors in the variable faults.
+func (b tab) recordFaults() {
+	b.Helper()
+	run(b, chromedp.Func(func(ctx context.Context, _ *chromedp.Target) error {
+		_, err := chromedp.Call(ctx, page.AddScriptToEvaluateOnNewDocument, page.AddScriptToEvaluateOnNewDocumentParams{Source: `
+			window.faults = [];
+			for (const type of ["error", "unhandledrejection", "securitypolicyviolation"])
+				addEventListener(type, e => faults.push(type + ": " + (e.message ?? e.reason ?? e.violatedDirective)));`})
+		return err
+	}))
 }
 
 // serveInspector returns the URL of an inspector that asks for a token, and fails while down is set.
@@ -70,7 +84,6 @@ func TestInspectorShowsWaitingPublishersAndSupersededEvents(t *testing.T) {
 
 func TestInspector(t *testing.T) {
 	t.Parallel()
-	const markup = `<img src=x onerror="document.title='run'"></script><b>`
 	b, ctx := openBrowser(t), t.Context()
 	bus, engine := eventbus.New(), stream.Memory()
 	defer engine.Close()
@@ -84,13 +97,7 @@ func TestInspector(t *testing.T) {
 	billing := must(rides.Group(ctx, "group "+markup, stream.GroupConfig[string]{SessionTimeout: 10 * patience}))
 	member := must(billing.Join(ctx))
 
-	run(b, chromedp.Func(func(ctx context.Context, _ *chromedp.Target) error {
-		_, err := chromedp.Call(ctx, page.AddScriptToEvaluateOnNewDocument, page.AddScriptToEvaluateOnNewDocumentParams{Source: `
-			window.faults = [];
-			for (const type of ["error", "unhandledrejection", "securitypolicyviolation"])
-				addEventListener(type, e => faults.push(type + ": " + (e.message ?? e.reason ?? e.violatedDirective)));`})
-		return err
-	}))
+	b.recordFaults()
 	var down atomic.Bool
 	url := serveInspector(t, inspect.Config{Bus: bus, Engine: engine}, &down)
 	run(b, chromedp.Navigate(url))
@@ -143,8 +150,12 @@ func TestInspector(t *testing.T) {
 		b := b.in(t)
 		down.Store(true)
 		b.awaitText("#headline", "502")
+		require.Contains(t, b.text("#subscriptions"), "stale")
+		require.Contains(t, b.text("#subscriptions"), "user-999")
+		require.Equal(t, "Retry", b.text("#pause"))
+		run(b, chromedp.Click(chromedp.CSS("#pause")))
 		down.Store(false)
-		b.awaitText("#pause", "Live")
+		b.awaitText("#status", "Live")
 	})
 	t.Run("it runs without a fault and fetches only from its own URL", func(t *testing.T) {
 		b := b.in(t)
@@ -156,8 +167,10 @@ func TestInspector(t *testing.T) {
 		}
 	})
 	t.Run("a bus alone has no sections for streams", func(t *testing.T) {
-		b := b.in(t)
-		run(b, chromedp.Navigate(serveInspector(t, inspect.Config{Bus: eventbus.New()}, new(atomic.Bool))))
+		b, alone := b.in(t), eventbus.New()
+		run(b, chromedp.Navigate(serveInspector(t, inspect.Config{Bus: alone}, new(atomic.Bool))))
+		b.awaitText("#welcome", "eventbus.NewTopic")
+		must(must(eventbus.NewTopic[int](alone, "orders")).Subscribe(accept))
 		b.awaitText("#headline", "Nothing needs attention")
 		require.Equal(t, 2, b.count("#groups[hidden], #streams[hidden]"))
 		require.Empty(t, eval[[]string](b, "faults"))

@@ -36,12 +36,17 @@ func TestScreenshots(t *testing.T) {
 	time.Sleep(time.Minute)
 	b.awaitText("#troubles li", "send-receipt")
 	run(b, chromedp.Click(chromedp.CSS("#groups .toggle button")))
-	for scheme, name := range map[string]string{"light": "inspector.png", "dark": "inspector-dark.png"} {
+	take := func(name, scheme string) {
 		must(chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
 			Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
 		}))
 		require.NoError(t, os.WriteFile(filepath.Join(*screenshots, name), run(b, chromedp.FullScreenshot(100)), 0o644))
 	}
+	take("inspector.png", "light")
+	take("inspector-dark.png", "dark")
+	run(b, chromedp.Click(chromedp.CSS("#groups .toggle button")))
+	run(b, chromedp.EmulateViewport(390, 844))
+	take("inspector-phone.png", "light")
 }
 
 type (
@@ -49,7 +54,7 @@ type (
 	Price struct{}
 )
 
-// runShop runs a shop until the test ends. Its mailer slows down, and then its fraud check starts to fail.
+// runShop runs a shop until the test ends. Its mailer slows down, and then its fraud check and its invoices start to fail.
 func runShop(t *testing.T) inspect.Config {
 	ctx, began := t.Context(), time.Now()
 	bus, engine := eventbus.New(), stream.Memory()
@@ -94,6 +99,15 @@ func runShop(t *testing.T) inspect.Config {
 			})
 		}
 	}
+	invoices := must(ledger.Group(ctx, "invoices", stream.GroupConfig[Order]{Attempts: stream.Forever}))
+	workers.Go(func() {
+		_ = invoices.Consume(ctx, func(_ context.Context, r stream.Record[Order]) error {
+			if r.Partition == 3 && after(40) {
+				return errors.New("tax service: 503 Service Unavailable")
+			}
+			return nil
+		})
+	})
 	workers.Go(func() {
 		for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
 			for range int(5 + 1.5*math.Sin(time.Since(began).Seconds()/4) + rand.Float64()) {
