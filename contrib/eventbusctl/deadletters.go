@@ -227,6 +227,9 @@ func (a *app) requeue(ctx context.Context, names []string, ps []position) error 
 	if answer.Requeued < len(ps) {
 		return fmt.Errorf("requeued %d of %d: there is no dead letter at %s", answer.Requeued, len(ps), count(len(ps)-answer.Requeued, "position"))
 	}
+	if answer.Requeued == 0 {
+		return a.report(answer, "There are no dead letters.")
+	}
 	return a.report(answer, "Requeued %s. Each stays listed until it succeeds.", count(answer.Requeued, "dead letter"))
 }
 

@@ -147,6 +147,8 @@ func (a *app) skip(ctx context.Context, args []string) error {
 		return fmt.Errorf("stream %q has no partition %d", args[0], at.Partition)
 	case g.Positions[i].position != at:
 		return fmt.Errorf("nothing was skipped: the group stands at %v, not at %v", g.Positions[i].position, at)
+	case g.Positions[i].Lag == 0:
+		return fmt.Errorf("nothing was skipped: the group has handled every event of partition %d", at.Partition)
 	}
 	var details table
 	if cause := g.Positions[i].LastError; cause != "" {
