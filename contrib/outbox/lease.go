@@ -1,0 +1,64 @@
+package outbox
+
+import (
+	"context"
+	"crypto/rand"
+	"sync/atomic"
+	"time"
+)
+
+// A lease is one relay's claim to be the only one that sends for a name. It expires by the database's
+// clock, so the clocks of processes need not agree.
+//
+// It only saves repeats. A relay that stalls past its lease may send a batch that its successor sends
+// too, but each sends in order, and deletes only what it has sent.
+type lease struct {
+	database
+	name, holder string
+	term         time.Duration
+	heldUntil    atomic.Pointer[time.Time]
+}
+
+func newLease(t table, poll time.Duration) *lease {
+	const polls, shortest, longest = 50, time.Second, 15 * time.Second
+	term := max(shortest, polls*min(poll, longest/polls))
+	return &lease{database: t.database, name: t.name, holder: rand.Text(), term: term}
+}
+
+func (l *lease) held() bool {
+	until := l.heldUntil.Load()
+	return until != nil && time.Now().Before(*until)
+}
+
+// claim takes or renews the lease, unless another relay has it.
+func (l *lease) claim(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, statementTimeout)
+	defer cancel()
+	now, until := l.statements().now, time.Now().Add(l.term)
+
+	// Looking first keeps a relay that stands by from taking locks.
+	var rivals int
+	err := l.scan(ctx, `SELECT count(*) FROM eventbus_outbox_lease WHERE name = $1 AND holder <> $2 AND expires_at > `+now,
+		[]any{l.name, l.holder}, &rivals)
+	var claimed int64
+	if err == nil && rivals == 0 {
+		claimed, err = l.exec(ctx, `INSERT INTO eventbus_outbox_lease AS l (name, holder, expires_at) VALUES ($1, $2, `+now+` + $3)
+			ON CONFLICT (name) DO UPDATE SET holder = excluded.holder, expires_at = excluded.expires_at
+			WHERE l.holder = excluded.holder OR l.expires_at <= `+now, l.name, l.holder, l.term.Milliseconds())
+	}
+	switch {
+	case err != nil:
+		return err
+	case claimed > 0:
+		l.heldUntil.Store(&until)
+	default:
+		l.heldUntil.Store(nil)
+	}
+	return nil
+}
+
+// release lets another relay take over without waiting for the lease to expire.
+func (l *lease) release(ctx context.Context) error {
+	_, err := l.exec(ctx, `DELETE FROM eventbus_outbox_lease WHERE name = $1 AND holder = $2`, l.name, l.holder)
+	return err
+}

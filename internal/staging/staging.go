@@ -1,0 +1,33 @@
+// Package staging is what contrib/outbox needs of packages stream and otelbus, and users do not: the
+// steps of an append that come before the store, for an event that waits elsewhere first.
+package staging
+
+import (
+	"context"
+
+	"github.com/eventbus/eventbus/internal/driver"
+)
+
+// A Codec checks and encodes events as a durable stream would. Its errors wrap ErrInvalid or ErrTooLarge.
+type Codec[T any] interface {
+	// Encode validates v and the attributes in e. It then sets e.Data, and derives a key and an ID
+	// that are missing. The entry shares no memory with the caller afterwards.
+	Encode(ctx context.Context, e *driver.Entry, v T) error
+	// Decode returns the value that data holds, if that is valid.
+	Decode(data []byte) (T, error)
+	// CheckHeaders refuses headers beyond a stream's limits.
+	CheckHeaders(headers map[string]string) error
+}
+
+// NewCodec checks a name and a stream.Config[T] as stream.Open does, and returns their Codec[T].
+// Package stream sets it. A variable cannot be generic, hence the two uses of any.
+var NewCodec func(name string, config any) (codec any, err error)
+
+// These carry a trace in an event's headers. They do nothing unless the program imports package
+// otelbus, which sets them.
+var (
+	// InjectTrace adds the trace of ctx to headers, unless they hold one.
+	InjectTrace = func(_ context.Context, _ map[string]string) {}
+	// ExtractTrace returns ctx with the trace that headers hold.
+	ExtractTrace = func(ctx context.Context, _ map[string]string) context.Context { return ctx }
+)
