@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"sync"
 	"testing"
 	"time"
@@ -180,8 +181,10 @@ func TestSoakABackupOfAGigabyteTakesBoundedMemory(t *testing.T) {
 	if _, asked := soakEnd(t); !asked {
 		t.Skip("set EVENTBUS_SOAK")
 	}
-	const size = 1 << 30
-	assert.Less(t, backUpBulk(t, size), uint64(size/2))
+	// The server's caches fill whatever room the collector leaves. The limit is soft, so what is really held shows above it.
+	const size, limit = 1 << 30, 192 << 20
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(limit))
+	assert.Less(t, backUpBulk(t, size), uint64(2*limit))
 }
 
 // A lone server that syncs each event takes longer over a megabyte of small ones than it waits for the next chunk.
