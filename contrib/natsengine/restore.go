@@ -155,23 +155,3 @@ func (r *restore) sendChunk(ctx context.Context, subject string, data []byte) er
 		}
 	})
 }
-
-// awaitReplicas returns once all the stream's replicas hold it.
-func (r *restore) awaitReplicas(ctx context.Context) error {
-	return inParallel(r.parts, func(part jetstream.StreamConfig) error { return r.store.awaitReplicas(ctx, part) })
-}
-
-// awaitReplicas waits for the followers of a restored stream, which at first only its leader holds.
-func (s *store) awaitReplicas(ctx context.Context, part jetstream.StreamConfig) error {
-	return s.retry(ctx, s.api, func(ctx context.Context) error {
-		var i jetstream.StreamInfo
-		if err := s.ask(ctx, "STREAM.INFO."+part.Name, nil, &i); err != nil || part.Replicas == 1 {
-			return err
-		}
-		behind := func(p *jetstream.PeerInfo) bool { return !p.Current }
-		if i.Cluster == nil || i.Cluster.Leader == "" || slices.ContainsFunc(i.Cluster.Replicas, behind) {
-			return errCatchingUp
-		}
-		return nil
-	})
-}
