@@ -40,6 +40,7 @@ function renderCharts() {
     const points = all.filter(([time]) => time >= end - span);
     const peak = Math.max(0, ...points.map(([, value]) => value));
     const reading = points.findLast(([time]) => time <= (cursor ?? end));
+    if (reading?.[1] === 1 && unit === "events") unit = "event";
     return el("figure.card",
       el("figcaption", title, total > 0 && el("small", `${brief(total)} so far`)),
       el("p.reading", reading ? brief(reading[1]) : "–", el("small", cursor === null ? unit : ago(end - cursor))),
