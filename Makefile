@@ -14,8 +14,20 @@ each = @set -e; for m in $(1); do echo "== $$m"; (cd $$m; $(2)); done
 
 .PHONY: test vet lint bench soak serve dist portable api api-record
 
+# The benchmark's module downloads its peers, so it is tested only when named: make test MODULES=internal/tools/bench
+TESTED := $(if $(filter command,$(origin MODULES)),$(MODULES),$(filter-out internal/tools/bench,$(MODULES)))
+BUS := . ./internal/testing/contract
+
 test:
-	$(call each,$(MODULES),go test -race ./...)
+	@for c in chromium chromium-browser google-chrome; do command -v $$c >/dev/null && exit; done; \
+		echo "No Chromium: the browser tests will be skipped."
+	@PATH="$$PATH:/usr/sbin" command -v nginx >/dev/null || echo "No nginx: the proxy's test will be skipped."
+	@command -v postgres >/dev/null || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || \
+		echo "No PostgreSQL: the outbox will be tested on SQLite alone."
+	$(if $(filter .,$(TESTED)),@echo "== the bus"; go test -race $(BUS))
+	$(call each,$(TESTED),go test -race -timeout 15m $$(go list ./... | grep -vxE '$(bus-packages)'))
+
+bus-packages = $(shell go list $(BUS) | paste -sd '|' -)
 
 vet:
 	$(call each,$(MODULES),go build -o /dev/null ./...; go vet ./...)
@@ -45,13 +57,15 @@ portable:
 	cd internal/tools/release && for os in windows darwin; do go run ./typecheck $$os $(abspath $(MODULES)) || exit; done
 	GOARCH=386 go test ./...
 
-# api/ holds what each library exports, in apidiff's own format. -trimpath keeps it free of local paths.
+# api/ holds what each library exports, in apidiff's own format, and a folder for each earlier release.
+# -trimpath keeps it free of local paths.
 apidiff = GOFLAGS="$$(go env GOFLAGS) -trimpath" $(APIDIFF) -m
 record = $(CURDIR)/api/$$(basename $$(go list -m)).export
 
 api: $(APIDIFF)
-	$(call each,$(LIBRARIES),broken=$$($(apidiff) -incompatible $(record) $$(go list -m)); \
-		test -z "$$broken" || { echo "$$broken"; exit 1; })
+	$(call each,$(LIBRARIES),for r in $(record) $$(find $(CURDIR)/api -mindepth 2 -name $$(basename $(record))); do \
+		broken=$$($(apidiff) -incompatible $$r $$(go list -m)); \
+		test -z "$$broken" || { echo "$$r: $$broken"; exit 1; }; done)
 
 api-record: $(APIDIFF)
 	$(call each,$(LIBRARIES),$(apidiff) -w $(record) $$(go list -m))
