@@ -283,3 +283,24 @@ func TestToTopicRetriesADroppedDelivery(t *testing.T) {
 		}
 	})
 }
+
+func TestABatchOfLargeEventsIsBoundedInBytes(t *testing.T) {
+	d := newPostgres(t)
+	config := stream.Config[string]{Codec: new(verbatim)}
+	o := openOutbox(t, d, "orders", config)
+	const events = 12
+	for range events {
+		o.commit(stream.Message[string]{Value: strings.Repeat("x", 900<<10)})
+	}
+	pending := make(chan int, events) // at each append
+	o.toStream(quietEngine(t, stream.WithHooks(stream.Hooks{Append: func(context.Context, stream.Envelope) func(stream.Receipt, error) {
+		pending <- o.stats().Pending
+		return nil
+	}})))
+	o.awaitSent()
+	require.Len(t, pending, events)
+	for range events - 1 {
+		<-pending
+	}
+	assert.Less(t, <-pending, events, "the first events were deleted before the last was sent")
+}
