@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/eventbus/eventbus/internal/retry"
@@ -29,8 +30,9 @@ type relay struct {
 	table
 	options
 	lease   *lease
-	claimed chan struct{} // signals that the lease has come to be held
-	limit   int           // rows in the next batch
+	claimed chan struct{}             // signals that the lease has come to be held
+	limit   int                       // rows in the next batch
+	warned  atomic.Pointer[time.Time] // when a retry was last logged
 }
 
 func newRelay(t table, o options) *relay {
@@ -175,13 +177,19 @@ func (r *relay) retry(ctx context.Context, doing string, f func() error) error {
 			return err
 		}
 		const routineBusy = 5 // failures that are only SQLite's writers taking turns
-		if !isBusy(err) || failures > routineBusy {
+		if (!isBusy(err) || failures > routineBusy) && r.mayWarn() {
 			r.log().Warn("the relay failed, and will try again", "doing", doing, "failures", failures, "error", err)
 		}
 		if wait(ctx, retry.Pause(failures, minBackoff, maxBackoff), nil); ctx.Err() != nil {
 			return err
 		}
 	}
+}
+
+// mayWarn allows one warning a second.
+func (r *relay) mayWarn() bool {
+	last, now := r.warned.Load(), time.Now()
+	return (last == nil || now.Sub(*last) >= time.Second) && r.warned.CompareAndSwap(last, &now)
 }
 
 // wait returns after d, at a signal, or when ctx ends.

@@ -16,7 +16,7 @@ import (
 
 const (
 	insertRows = 32      // in one statement; SQLite drivers are slow to bind many more
-	batchRows  = 1000    // the most that a relay reads at once
+	batchRows  = 4000    // the most that a relay reads at once
 	batchBytes = 8 << 20 // of payload, after which it reads no further row
 	maxCause   = 1024    // bytes
 )

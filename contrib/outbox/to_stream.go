@@ -3,6 +3,7 @@ package outbox
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/eventbus/eventbus/stream"
@@ -10,6 +11,9 @@ import (
 
 // engineTimeout bounds a call to an engine, which would otherwise wait out an outage with nothing logged.
 const engineTimeout = 15 * time.Second
+
+// appendRows is the most events in one append.
+const appendRows = 1000
 
 // ToStream relays events to the stream that has the outbox's name, which it opens with the outbox's
 // configuration. It sends the bytes that Add stored, so a relay built with an older T drops no field.
@@ -53,24 +57,37 @@ func (s *streamSender[T]) open(ctx context.Context) (err error) {
 	return err
 }
 
-func (s *streamSender[T]) send(ctx context.Context, batch []row) (int, error) {
+func (s *streamSender[T]) send(ctx context.Context, batch []row) (sent int, _ error) {
 	if s.stream == nil {
 		if err := s.open(ctx); err != nil {
 			return 0, err
 		}
 	}
-	ms := make([]stream.Message[[]byte], 0, len(batch))
-	for i := range batch {
-		m, _, err := s.outbox.decode(&batch[i])
-		if err != nil && i == 0 {
-			return 0, err
+	ms, bad := s.messages(batch)
+	for len(ms) > 0 {
+		// Decode the next rows while the engine stores these.
+		chunk, rest := ms, batch[sent+len(ms):]
+		var decoding sync.WaitGroup
+		decoding.Go(func() { ms, bad = s.messages(rest) })
+		n, err := s.append(ctx, chunk)
+		decoding.Wait()
+		if sent += n; err != nil || n < len(chunk) {
+			return sent, err
 		}
-		if err != nil {
-			break // it will be the first of the next batch
-		}
-		ms = append(ms, m)
 	}
-	return s.append(ctx, ms)
+	return sent, bad
+}
+
+// messages decodes as many of the first rows as one append takes. It stops at a bad one, and returns its poison.
+func (s *streamSender[T]) messages(rows []row) ([]stream.Message[[]byte], error) {
+	ms := make([]stream.Message[[]byte], min(len(rows), appendRows))
+	for i := range ms {
+		var err error
+		if ms[i], _, err = s.outbox.decode(&rows[i]); err != nil {
+			return ms[:i], err
+		}
+	}
+	return ms, nil
 }
 
 func (s *streamSender[T]) append(ctx context.Context, ms []stream.Message[[]byte]) (int, error) {

@@ -1,5 +1,5 @@
-// Package staging is what contrib/outbox needs of packages stream and otelbus, and users do not: the
-// steps of an append that come before the store, for an event that waits elsewhere first.
+// Package staging is what contrib/outbox needs of packages eventbus, stream and otelbus for an event
+// that waits in a database first, and users do not. Each of those sets its own variables here.
 package staging
 
 import (
@@ -22,6 +22,15 @@ type Codec[T any] interface {
 // NewCodec checks a name and a stream.Config[T] as stream.Open does, and returns their Codec[T].
 // Package stream sets it. A variable cannot be generic, hence the two uses of any.
 var NewCodec func(name string, config any) (codec any, err error)
+
+// An Audience is who listens to a topic at one moment.
+type Audience struct {
+	Present bool   // it has a subscription, a State or a Table
+	Joined  uint64 // rises with each new subscription
+}
+
+// AudienceOf takes a *eventbus.Topic[T]. Package eventbus sets it.
+var AudienceOf func(topic any) Audience
 
 // These carry a trace in an event's headers. They do nothing unless the program imports package
 // otelbus, which sets them.

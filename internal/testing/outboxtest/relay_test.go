@@ -212,7 +212,7 @@ func TestToStreamWaitsForRoomAndOutlastsItsStream(t *testing.T) {
 		o, e := openOutbox(t, d, "orders", stream.Config[order]{MaxEvents: 3}), quietEngine(t)
 		o.commit(numbered(upTo(5)...)...)
 		o.toStream(e)
-		eventually(t, "the relay has been refused twice", func() bool { return o.log.count("full") >= 2 })
+		eventually(t, "the relay is refused", func() bool { return o.log.count("full") > 0 })
 		assert.Equal(t, []int{0, 1, 2}, storedNumbers(t, e))
 		assert.Equal(t, 2, o.stats().Pending)
 
@@ -281,6 +281,7 @@ func TestToTopicRetriesADroppedDelivery(t *testing.T) {
 				require.Fail(t, "an event was lost")
 			}
 		}
+		assert.Equal(t, 1, o.log.count("would not survive a crash"))
 	})
 }
 
@@ -303,4 +304,43 @@ func TestABatchOfLargeEventsIsBoundedInBytes(t *testing.T) {
 		<-pending
 	}
 	assert.Less(t, <-pending, events, "the first events were deleted before the last was sent")
+}
+
+func TestEventsWaitWhileATopicHasNoSubscriber(t *testing.T) {
+	onEachDatabase(t, func(t *testing.T, d *database) {
+		t.Parallel()
+		o, topic := newOrders(t, d), quietTopic[order](t)
+		awaitRefusal := func() {
+			before := o.log.count("no subscriber")
+			eventually(t, "the relay is refused", func() bool { return o.log.count("no subscriber") > before })
+		}
+		o.commit(numbered(0, 1, 2, 3)...)
+		start(t, func(ctx context.Context) error { return o.ToTopic(ctx, topic) })
+		awaitRefusal()
+		assert.Equal(t, 4, o.stats().Pending)
+
+		var got collector
+		_, err := topic.Subscribe(got.handle, eventbus.Once())
+		require.NoError(t, err)
+		eventually(t, "the subscriber has come and gone", func() bool { return o.stats().Pending < 4 })
+		awaitRefusal()
+		assert.Equal(t, 3, o.stats().Pending)
+
+		_, err = topic.Where(func(o order) bool { return o.N != 2 }).Subscribe(got.handle)
+		require.NoError(t, err)
+		o.awaitSent()
+		assert.Equal(t, []int{0, 1, 3}, got.numbers(), "an event that is declined holds up nothing")
+	})
+}
+
+func TestABacklogOfSeveralAppendsKeepsItsOrderAroundAPoisonRow(t *testing.T) {
+	d, e, all := newPostgres(t), quietEngine(t), upTo(2100)
+	o := newOrders(t, d)
+	o.commit(numbered(all[:2050]...)...)
+	openOutbox(t, d, "orders", stream.Config[string]{}).commit(stream.Message[string]{Value: "not an order"})
+	o.commit(numbered(all[2050:]...)...)
+	o.toStream(e)
+	o.awaitSent()
+	assert.Equal(t, all, storedNumbers(t, e))
+	assert.Equal(t, outbox.Stats{Parked: 1}, o.stats())
 }
