@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -47,6 +48,15 @@ func onEachDatabase(t *testing.T, test func(t *testing.T, d *database)) {
 	for _, each := range dialects {
 		t.Run(each.name, func(t *testing.T) { test(t, newDatabase(t, each.dialect)) })
 	}
+}
+
+// onBothDatabasesAtOnce is [onEachDatabase] for tests that mostly wait, and so need not count against -parallel.
+func onBothDatabasesAtOnce(t *testing.T, test func(t *testing.T, d *database)) {
+	var running sync.WaitGroup
+	for _, each := range dialects {
+		running.Go(func() { t.Run(each.name, func(t *testing.T) { test(t, newDatabase(t, each.dialect)) }) })
+	}
+	running.Wait()
 }
 
 func newSQLite(t testing.TB) *database   { return newDatabase(t, outbox.SQLite) }
