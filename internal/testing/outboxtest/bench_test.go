@@ -135,22 +135,28 @@ func (q *backlog) fill(n int) {
 // of them are stored. It asks the database nothing until all are stored.
 func (q *backlog) relay(n, first int) (whole, start time.Duration) {
 	before, began := q.stored(), time.Now()
-	await := func(done func() bool) time.Duration {
-		for !done() {
+	awaitStored := func(target int) {
+		for {
+			left := target - (q.stored() - before)
+			if left <= 0 {
+				return
+			}
 			require.Less(q.b, time.Since(began), 5*patience)
-			time.Sleep(5 * time.Millisecond)
+			// Asking slows the engine, so first wait as long as 200,000 events a second would take.
+			time.Sleep(max(time.Duration(left)*5*time.Microsecond, 5*time.Millisecond))
 		}
-		return time.Since(began)
 	}
 	stop := background(q.b, func(ctx context.Context) error { return q.outbox.ToStream(ctx, q.engine) })
 	defer stop()
-	start = await(func() bool { return q.stored()-before >= first })
-	await(func() bool { return q.stored()-before >= n })
-	whole = await(func() bool {
+	awaitStored(first)
+	start = time.Since(began)
+	awaitStored(n)
+	eventually(q.b, "the rows are deleted", func() bool {
 		stats, err := q.outbox.Stats(q.b.Context())
 		require.NoError(q.b, err)
 		return stats.Pending == 0
 	})
+	whole = time.Since(began)
 	require.Equal(q.b, n, q.stored()-before)
 	return whole, start
 }
