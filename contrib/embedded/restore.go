@@ -93,7 +93,7 @@ func restoreStream(account *server.Account, config *server.StreamConfig, snapsho
 	switch whole := io.MultiReader(&consumed, snapshot); {
 	case err != nil:
 	case string(magic) == archive.MagicBytes:
-		_, err = account.RestoreStreamV2(config, whole)
+		_, err = account.RestoreStreamV2(config, pace(whole))
 	default:
 		_, err = account.RestoreStream(config, whole)
 	}
