@@ -101,6 +101,7 @@ func TestWebhooksAreReadOrTheirMistakesLocated(t *testing.T) {
 		with("orders", strings.Repeat("x", 256)):       "255 bytes",
 		with("http://", ""):                            `:3: webhook "billing": url: want an address`,
 		with("http://", "ftp://"):                      "want an address",
+		with("/in", ":/in"):                            "no port after its colon",
 		with("/in", ":70000/in"):                       "port",
 		with("whsec_", "whsk_"):                        "want whsec_",
 		with(secret, "whsec_hunter22"):                 "24 or more bytes",

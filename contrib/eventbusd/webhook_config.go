@@ -68,6 +68,9 @@ func (w *webhook) setURL(value string) error {
 	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" || strings.ContainsAny(value, " \t") {
 		return errors.New("want an address such as https://billing.example.com/hooks, with no spaces")
 	}
+	if strings.HasSuffix(u.Host, ":") { // An unset variable leaves that, and events would go to the default port.
+		return errors.New("it has no port after its colon")
+	}
 	if _, err := strconv.ParseUint(u.Port(), 10, 16); err != nil && u.Port() != "" {
 		return errors.New("its port is above 65535")
 	}
