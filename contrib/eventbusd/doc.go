@@ -45,7 +45,7 @@
 // # Webhooks
 //
 // A webhook's name is that of its group, which it creates once the stream exists. It does not join
-// a group that it did not create, and does not apply a group's filter. Instances with the same
+// a group that it did not create, and its group refuses a filter. Instances with the same
 // webhook share its partitions. A removed webhook's group stays, and takes up room, until it is deleted.
 //
 //	stream        the stream's name

@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	// webhookKey marks a webhook's group in its metadata. It is part of the stored format.
+	// webhookKey marks a webhook's group in its metadata. It is part of the stored format,
+	// and the gateway refuses a filter for such a group.
 	webhookKey = "eventbusd.webhook"
 
 	defaultWebhookBackoff    = time.Second

@@ -228,6 +228,19 @@ func TestAWebhookIsRepairedLikeAnyGroup(t *testing.T) {
 	s.stop()
 }
 
+func TestAWebhooksGroupRefusesAFilter(t *testing.T) {
+	t.Parallel()
+	s := serve(t, "-webhooks", newReceiver(t).file(""))
+	s.createOrders()
+	s.await("a webhook is running")
+	refused := s.expect(http.StatusBadRequest, "PATCH "+billingGroup, `{"filter": "offset > 1", "attempts": 7}`)
+	assert.Contains(t, refused.body, "takes no filter")
+	unchanged := s.expect(http.StatusOK, "PATCH "+billingGroup, `{"filter": null}`)
+	assert.NotContains(t, unchanged.body, "offset > 1")
+	assert.NotContains(t, unchanged.body, `"attempts":7`)
+	s.stop()
+}
+
 func TestAnotherInstanceTakesOverAWebhook(t *testing.T) {
 	t.Parallel()
 	node := must(startNATS(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: t.TempDir()}))(t)

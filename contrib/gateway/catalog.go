@@ -22,6 +22,9 @@ const (
 	filterKey    = "gateway.filter"
 )
 
+// webhookKey is how eventbusd marks the group of a webhook, which takes no filter.
+const webhookKey = "eventbusd.webhook"
+
 // trustTime is how long a gateway goes by a schema or a group's filter before it
 // looks whether another gateway has changed it.
 const trustTime = 500 * time.Millisecond

@@ -190,7 +190,11 @@ func (g *Gateway) configureGroup(c *call) error {
 	if err != nil {
 		return err
 	}
-	old := storedFilterOf(group.Settings().Metadata)
+	metadata := group.Settings().Metadata
+	if asked.Filter.value != "" && metadata[webhookKey] != "" {
+		return invalid.because("the group is a webhook's, which sends every event and takes no filter; have the receiver answer 200 to those that it does not want")
+	}
+	old := storedFilterOf(metadata)
 	filter, err := g.changedFilter(c.ctx, old, &asked)
 	if err != nil {
 		return err

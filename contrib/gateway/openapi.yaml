@@ -332,6 +332,7 @@ paths:
       description: |
         Running members adopt them, except session_timeout, which waits until they join again. Within a second,
         a new filter judges the events that any gateway reads for the group. The group keeps its place.
+        The group of a webhook refuses a filter.
       requestBody:
         required: true
         content:
