@@ -22,6 +22,9 @@ const (
 	serverVariable = "EVENTBUSCTL_SERVER"
 	tokenVariable  = "EVENTBUSCTL_TOKEN"
 	defaultServer  = "http://127.0.0.1:8080"
+
+	// How long, and how often, a request is repeated while the server has no room for it.
+	overloadPatience, overloadPause = 30 * time.Second, 250 * time.Millisecond
 )
 
 type clientOptions struct {
@@ -139,6 +142,7 @@ func (c *client) send(req *http.Request) (*http.Response, error) {
 }
 
 // call sends a body as JSON, unless it is nil, and decodes the answer into each of the results.
+// It waits for room on an overloaded server, since that is when an operator needs it most.
 func (c *client) call(ctx context.Context, method, path string, body any, results ...any) (err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, c.timeout, errSilent(c.timeout))
 	defer cancel()
@@ -148,14 +152,23 @@ func (c *client) call(ctx context.Context, method, path string, body any, result
 			return err
 		}
 	}
-	req, err := c.newRequest(ctx, method, path, bytes.NewReader(payload))
-	if err != nil {
-		return err
+	for giveUp := time.Now().Add(overloadPatience); ; {
+		req, err := c.newRequest(ctx, method, path, bytes.NewReader(payload))
+		if err != nil {
+			return err
+		}
+		if body != nil {
+			req.Header.Set("Content-Type", "application/json")
+		}
+		if err = c.exchange(req, results...); !turnedAway(err) || time.Now().After(giveUp) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(overloadPause):
+		}
 	}
-	if body != nil {
-		req.Header.Set("Content-Type", "application/json")
-	}
-	return c.exchange(req, results...)
 }
 
 func (c *client) exchange(req *http.Request, results ...any) error {

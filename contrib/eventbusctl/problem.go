@@ -32,7 +32,21 @@ func (p *problem) Error() string {
 	if p.Status == http.StatusUnauthorized {
 		return "the server wants a valid token: give --token-file, or set $" + tokenVariable
 	}
-	return strings.TrimSuffix(p.Detail, "; PUT creates one") // which is advice for other clients
+	return withoutHTTPAdvice.Replace(p.Detail)
+}
+
+// withoutHTTPAdvice rewords what the server says to those who write their own requests.
+var withoutHTTPAdvice = strings.NewReplacer(
+	"; PUT creates one", "",
+	"; PATCH on this path changes it", "; `eventbusctl settings` changes it",
+	", as in ?stream=a&stream=b", ", after the file",
+	", or ?stream=a&stream=b)", ", or names after the file)",
+)
+
+// turnedAway reports whether the server had no room for a request, and did none of it.
+func turnedAway(err error) bool {
+	p, ok := errors.AsType[*problem](err)
+	return ok && p.Code == "overloaded" && len(p.Receipts) == 0
 }
 
 func hasStatus(err error, status int) bool {
