@@ -89,7 +89,7 @@ func TestRelaysAndConsumersOutlastTheEngine(t *testing.T) {
 		b.payMany(t, 15)
 		stats, err := b.outbox.Stats(t.Context())
 		require.NoError(t, err)
-		require.GreaterOrEqual(t, int(stats.Pending), 15, "the service goes on, and its events wait")
+		require.GreaterOrEqual(t, stats.Pending, 15, "the service goes on, and its events wait")
 
 		server.start(t)
 		b.payMany(t, 15)
