@@ -71,14 +71,16 @@ func Example_backup() {
 	file, _ := os.Create(filepath.Join(dir, "backup.tar"))
 	defer file.Close()
 	if err := errors.Join(engine.Backup(ctx, file), file.Sync()); err != nil {
-		log.Fatal(err)
+		log.Print(err)
+		return
 	}
 
 	spare, _ := embedded.Open(filepath.Join(dir, "spare"))
 	defer spare.Close()
 	file.Seek(0, io.SeekStart)
 	if err := spare.Restore(ctx, file); err != nil {
-		log.Fatal(err)
+		log.Print(err)
+		return
 	}
 	fmt.Println(spare.Streams(ctx))
 	// Output: [rides] <nil>

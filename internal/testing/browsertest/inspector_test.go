@@ -73,7 +73,7 @@ func TestInspectorShowsWaitingPublishersAndSupersededEvents(t *testing.T) {
 	must(prices.Subscribe(accept, eventbus.Buffered(1), eventbus.Coalesce()))
 	must(prices.Subscribe(accept, eventbus.Buffered(3), eventbus.OnFull(eventbus.Block)))
 	for i := range 4 {
-		go prices.Publish(t.Context(), i)
+		go func() { _, _ = prices.Publish(t.Context(), i) }()
 	}
 
 	run(b, chromedp.Navigate(serveInspector(t, inspect.Config{Bus: bus}, new(atomic.Bool))))

@@ -258,7 +258,7 @@ func (m *deliveryMachine) advanceOne(s *modelledSubscription) {
 		if !s.async && !s.channel {
 			budget := 1 + m.below(4)
 			s.budget = budget
-			go m.bus.Drain(m.ctx, s.sub.ID(), budget)
+			go func() { _, _ = m.bus.Drain(m.ctx, s.sub.ID(), budget) }()
 		}
 		return
 	}
@@ -322,7 +322,7 @@ func (m *deliveryMachine) end() {
 	case kind < 6:
 		ctx, cancel := context.WithCancel(m.ctx)
 		s.expire, s.sealed = cancel, true
-		go s.sub.Shutdown(ctx)
+		go func() { _ = s.sub.Shutdown(ctx) }()
 	case kind < 11:
 		_ = m.bus.Flush(cancelled()) // it ends the lingering, and gives up
 		for _, s := range m.subs {
