@@ -51,7 +51,9 @@ func TestInspectorOnCall(t *testing.T) {
 	must(orders.AppendMessages(ctx, make([]stream.Message[int], 21)...))
 	consume := func(name string, c stream.GroupConfig[int]) {
 		g := must(orders.Group(ctx, name, c))
-		go func() { _ = g.Consume(ctx, func(context.Context, stream.Record[int]) error { return errors.New(markup) }) }()
+		go func() {
+			_ = g.Consume(ctx, func(context.Context, stream.Record[int]) error { return errors.New(markup) })
+		}()
 	}
 	consume("München", stream.GroupConfig[int]{Attempts: 1})
 	consume("o'brien", stream.GroupConfig[int]{Backoff: time.Hour, MaxBackoff: time.Hour})
