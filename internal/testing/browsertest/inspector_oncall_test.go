@@ -108,7 +108,7 @@ func TestInspectorOnCall(t *testing.T) {
 		frozen.Lock()
 		defer frozen.Unlock()
 		b.awaitText("#status", "Stale")
-		require.Contains(t, b.text("#groups tbody.stale"), "München")
+		b.awaitText("#groups tbody.stale", "München") // their own request may be the later to time out
 		require.Empty(t, eval[[]string](b, "faults"))
 	})
 }
