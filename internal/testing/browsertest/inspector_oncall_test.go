@@ -89,7 +89,7 @@ func TestInspectorOnCall(t *testing.T) {
 		b.await("window.settled")
 		require.Zero(t, eval[int](b, "fetches"))
 		require.Equal(t, 1, b.count("#groups tbody"))
-		require.Contains(t, b.text("#status"), "Paused")
+		b.awaitText("#status", "Paused")
 	})
 	t.Run("a search outlives a reload, and a phone shows all of its result at once", func(t *testing.T) {
 		b := b.in(t)

@@ -23,11 +23,6 @@ const markup = `<img src=x onerror="document.title='run'"></script><b>`
 
 func accept[T any](context.Context, T) error { return nil }
 
-func (b tab) text(selector string) string {
-	b.Helper()
-	return eval[string](b, "document.querySelector("+strconv.Quote(selector)+").innerText")
-}
-
 func (b tab) awaitText(selector, part string) {
 	b.Helper()
 	b.await(fmt.Sprintf("document.querySelector(%q)?.innerText.includes(%q)", selector, part))
@@ -105,14 +100,14 @@ func TestInspector(t *testing.T) {
 
 	t.Run("the subscriber in trouble rises to the top", func(t *testing.T) {
 		b := b.in(t)
-		require.Contains(t, b.text("#subscriptions tbody"), "user-0")
+		b.awaitText("#subscriptions tbody", "user-0")
 		for range 5 {
 			must(orders.Publish(ctx, "secret"))
 		}
 		must(rides.AppendMessages(ctx, make([]stream.Message[string], 6)...))
 		b.awaitText("#subscriptions tbody", "dropping")
-		require.Contains(t, b.text("#subscriptions tbody"), "2 / 2")
-		require.Contains(t, b.text("#troubles"), "mailer")
+		b.awaitText("#subscriptions tbody", "2 / 2")
+		b.awaitText("#troubles", "mailer")
 		b.awaitText("#charts figure:nth-child(2)", "peak 2")
 		b.await(`document.querySelector("#charts .plot.bad .curve")`)
 	})
@@ -127,19 +122,19 @@ func TestInspector(t *testing.T) {
 		b := b.in(t)
 		run(b, chromedp.Click(chromedp.CSS("#groups .toggle button")))
 		b.awaitText("#groups .partitions li", "lag 3")
-		require.Contains(t, b.text("#groups .partitions li"), member.ID())
+		b.awaitText("#groups .partitions li", member.ID())
 	})
 	t.Run("names stay text and payloads stay out", func(t *testing.T) {
 		b := b.in(t)
 		for section, name := range map[string]string{"#troubles": "mailer ", "#subscriptions": "mailer ", "#groups": "group ", "#streams": "stream ", "#topics": "topic "} {
-			require.Contains(t, b.text(section), name+markup)
+			b.awaitText(section, name+markup)
 		}
 		require.Zero(t, b.count("img, b"))
 		require.NotContains(t, eval[string](b, "document.body.outerHTML"), "secret")
 	})
 	t.Run("a search reaches beyond the rows shown", func(t *testing.T) {
 		b := b.in(t)
-		require.Contains(t, b.text("#subscriptions .heading"), "8 of 1,001")
+		b.awaitText("#subscriptions .heading", "8 of 1,001")
 		run(b, chromedp.Click(chromedp.CSS("#subscriptions .heading button")))
 		require.Equal(t, 50, b.count("#subscriptions tbody"))
 		run(b, chromedp.SendKeys(chromedp.CSS("#search"), "user-999"))
@@ -150,9 +145,9 @@ func TestInspector(t *testing.T) {
 		b := b.in(t)
 		down.Store(true)
 		b.awaitText("#headline", "502")
-		require.Contains(t, b.text("#subscriptions"), "stale")
-		require.Contains(t, b.text("#subscriptions"), "user-999")
-		require.Equal(t, "Retry", b.text("#pause"))
+		b.awaitText("#subscriptions", "stale")
+		b.awaitText("#subscriptions", "user-999")
+		b.awaitText("#pause", "Retry")
 		run(b, chromedp.Click(chromedp.CSS("#pause")))
 		down.Store(false)
 		b.awaitText("#status", "Live")
