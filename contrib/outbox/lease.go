@@ -3,6 +3,8 @@ package outbox
 import (
 	"context"
 	"crypto/rand"
+	"database/sql"
+	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -14,15 +16,16 @@ import (
 // too, but each sends in order, and deletes only what it has sent.
 type lease struct {
 	database
-	name, holder string
-	term         time.Duration
-	heldUntil    atomic.Pointer[time.Time]
+	name      string
+	holder    string // the relay's destination, a space, and random text
+	term      time.Duration
+	heldUntil atomic.Pointer[time.Time]
 }
 
-func newLease(t table, poll time.Duration) *lease {
+func newLease(t table, poll time.Duration, destination string) *lease {
 	const polls, shortest, longest = 50, time.Second, 15 * time.Second
 	term := max(shortest, polls*min(poll, longest/polls))
-	return &lease{database: t.database, name: t.name, holder: rand.Text(), term: term}
+	return &lease{database: t.database, name: t.name, holder: destination + " " + rand.Text(), term: term}
 }
 
 func (l *lease) held() bool {
@@ -37,11 +40,13 @@ func (l *lease) claim(ctx context.Context) error {
 	now, until := l.statements().now, time.Now().Add(l.term)
 
 	// Looking first keeps a relay that stands by from taking locks.
-	var rivals int
-	err := l.scan(ctx, `SELECT count(*) FROM eventbus_outbox_lease WHERE name = $1 AND holder <> $2 AND expires_at > `+now,
-		[]any{l.name, l.holder}, &rivals)
+	var rival sql.NullString
+	err := l.scan(ctx, `SELECT max(holder) FROM eventbus_outbox_lease WHERE name = $1 AND holder <> $2 AND expires_at > `+now,
+		[]any{l.name, l.holder}, &rival)
 	var claimed int64
-	if err == nil && rivals == 0 {
+	if err == nil && rival.Valid {
+		err = l.checkDestination(rival.String)
+	} else if err == nil {
 		claimed, err = l.exec(ctx, `INSERT INTO eventbus_outbox_lease AS l (name, holder, expires_at) VALUES ($1, $2, `+now+` + $3)
 			ON CONFLICT (name) DO UPDATE SET holder = excluded.holder, expires_at = excluded.expires_at
 			WHERE l.holder = excluded.holder OR l.expires_at <= `+now, l.name, l.holder, l.term.Milliseconds())
@@ -56,6 +61,18 @@ func (l *lease) claim(ctx context.Context) error {
 	}
 	return nil
 }
+
+// checkDestination refuses to take turns with a relay that sends elsewhere, as each would get only some events.
+func (l *lease) checkDestination(rival string) error {
+	ours, theirs := destinationOf(l.holder), destinationOf(rival)
+	if ours == theirs {
+		return nil
+	}
+	return terminalError{invalid("another relay sends this outbox to %s, so %s would get only some of its events: "+
+		"make an outbox for each, and Add to both", theirs, ours)}
+}
+
+func destinationOf(holder string) string { return holder[:max(strings.LastIndexByte(holder, ' '), 0)] }
 
 // release lets another relay take over without waiting for the lease to expire.
 func (l *lease) release(ctx context.Context) error {

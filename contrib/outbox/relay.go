@@ -35,8 +35,9 @@ type relay struct {
 	warned  atomic.Pointer[time.Time] // when a retry was last logged
 }
 
-func newRelay(t table, o options) *relay {
-	return &relay{table: t, options: o, lease: newLease(t, o.poll), claimed: make(chan struct{}, 1), limit: batchRows}
+// newRelay takes the destination in the words that an error should use.
+func newRelay(t table, o options, destination string) *relay {
+	return &relay{table: t, options: o, lease: newLease(t, o.poll, destination), claimed: make(chan struct{}, 1), limit: batchRows}
 }
 
 func (r *relay) log() *slog.Logger { return cmp.Or(r.logger, slog.Default()).With("outbox", r.name) }

@@ -23,14 +23,14 @@ const appendRows = 1000
 // while it sends. An event that is invalid, too large or undecodable is parked, and later ones pass it.
 // Other failures, such as an outage or a full stream, are logged and retried for ever, in order.
 //
-// It returns nil when ctx ends. It returns an error if a table is missing, the engine is closed, or
-// the stream has another number of partitions.
+// It returns nil when ctx ends. It returns an error if a table is missing, the engine is closed, the
+// stream has another number of partitions, or another relay sends the outbox to a topic.
 func (o *Outbox[T]) ToStream(ctx context.Context, e *stream.Engine) (err error) {
 	if err := o.checkCall(ctx); err != nil {
 		return err
 	}
 	defer annotate(&err, o.name, "relay")
-	r, s := newRelay(o.table, o.options), &streamSender[T]{outbox: o, engine: e}
+	r, s := newRelay(o.table, o.options, "a stream"), &streamSender[T]{outbox: o, engine: e}
 	if err := r.retry(ctx, "opening the stream", func() error { return s.open(ctx) }); isTerminal(err) {
 		return err
 	}

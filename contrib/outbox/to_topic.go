@@ -3,6 +3,7 @@ package outbox
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -26,7 +27,7 @@ var errNoSubscriber = errors.New("the topic has no subscriber")
 // database, as the relay holds no connection.
 //
 // One relay sends at a time, so only its process hears an event. It returns nil when ctx ends, and an
-// error if a table is missing or the bus is closed.
+// error if a table is missing, the bus is closed, or another relay sends the outbox elsewhere.
 func (o *Outbox[T]) ToTopic(ctx context.Context, t *eventbus.Topic[T]) (err error) {
 	if err := o.checkCall(ctx); err != nil {
 		return err
@@ -35,7 +36,7 @@ func (o *Outbox[T]) ToTopic(ctx context.Context, t *eventbus.Topic[T]) (err erro
 	if t.Name() == "" {
 		return invalid("the topic is nil or was not made by NewTopic")
 	}
-	r := newRelay(o.table, o.options)
+	r := newRelay(o.table, o.options, fmt.Sprintf("the topic %q", t.Name()))
 	warnOfQueue := sync.OnceFunc(func() {
 		r.log().Warn("a subscriber queues its events, which are deleted before it handles them and would not survive a crash", "topic", t.Name())
 	})

@@ -147,6 +147,34 @@ func TestOneRelaySendsAndAnotherTakesOverWhenItStops(t *testing.T) {
 	})
 }
 
+func TestARelayRefusesToShareAnOutboxWithAnotherDestination(t *testing.T) {
+	onEachDatabase(t, func(t *testing.T, d *database) {
+		o, err := outbox.New(d.DB, d.dialect, "orders", stream.Config[order]{})
+		require.NoError(t, err)
+		var got collector
+		stop := orders[order]{Outbox: o, t: t}.toTopic(got.handle)
+		writer := newOrders(t, d)
+		writer.commit(numbered(0)...)
+		writer.awaitSent()
+
+		engine := quietEngine(t)
+		err = o.ToStream(t.Context(), engine)
+		require.ErrorIs(t, err, stream.ErrInvalid)
+		require.ErrorContains(t, err, `sends this outbox to the topic "orders", so a stream would get only some`)
+		err = o.ToTopic(t.Context(), eventbus.MustTopic[order](eventbus.New(), "orders placed"))
+		require.ErrorContains(t, err, `so the topic "orders placed" would get only some`)
+
+		writer.commit(numbered(1)...)
+		writer.awaitSent()
+		stop()
+		writer.toStream(engine)
+		writer.commit(numbered(2)...)
+		writer.awaitSent()
+		assert.Equal(t, []int{0, 1}, got.numbers(), "the first relay carried on")
+		assert.Equal(t, []int{2}, storedNumbers(t, engine), "once it has stopped, the destination may change")
+	})
+}
+
 func TestAPoisonRowIsParkedAndTheRestFlow(t *testing.T) {
 	onEachRelay(t, func(t *testing.T, d *database, relay func(orders[order]) func() []int) {
 		var mended atomic.Bool
