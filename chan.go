@@ -15,7 +15,9 @@ import (
 // the reader has had everything; neither Flush nor a Shutdown waits for the reader.
 //
 // A Chan has a goroutine, which offers one event at a time. That event has left the queue: it is never
-// replaced or expired, and at Unsubscribe it is Discarded.
+// replaced or expired, and at Unsubscribe it is Discarded. So under Coalesce a slow reader gets one stale
+// value before the current one. The bus cannot tell who reads: a reader that publishes to its own full
+// channel under [Block] waits until its context ends, and gets no [ErrWouldDeadlock].
 func Chan[T any](ctx context.Context, s Source[T], capacity int, opts ...SubscribeOption) (<-chan T, *Subscription, error) {
 	from, o := resolve(s), optionsOf(opts)
 	o.forChan(capacity)

@@ -195,7 +195,8 @@ func (o *options) checkCombination(from *origin) {
 	case keyed && o.workers == 0 && !o.coalesce:
 		o.reject("Key does nothing alone: add Workers or Coalesce")
 	case !keyed && o.coalesce && (o.capacity != 1 || o.workers != 0):
-		o.reject("Coalesce without a Key keeps one event in all: add a Key, or ask for capacity 1 and no Workers")
+		o.reject("Coalesce without a Key keeps one event in all: add a Key, even on a Table, " +
+			"or if only the last event matters, ask for capacity 1 and no Workers")
 	case from.kept && !o.coalesce && !o.hasPolicy:
 		o.reject("a subscription to a State or a Table would go stale in silence when its queue is full: add Coalesce or OnFull")
 	case from.kept && o.workers != 0 && !keyed:

@@ -18,7 +18,8 @@ import (
 // leave it stale in silence. [Workers] needs a [Key].
 //
 // With Coalesce on the table's key, room for every key, no [MaxAge] and no predicate on a field that changes,
-// a subscriber always ends on the current values, in bounded memory, and never slows a publisher.
+// a subscriber always ends on the current values, in bounded memory, and never slows a publisher. Give it that
+// key with [Key]: it does not inherit the table's. A removed key takes room until its removal is handled.
 type Table[T any, K comparable] struct {
 	topic   *Topic[T]
 	key     keyFunc[T, K]
