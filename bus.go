@@ -21,6 +21,7 @@ type Bus struct {
 	fills     uint64 // how often a queue that asked for Block has filled up, or begun to hold room
 	totals    totals
 	scopes    scopeSlabs
+	drains    drainPool
 	lifecycle lifecycle
 	registry  registry
 	scheduler scheduler

@@ -75,13 +75,14 @@ func (c *channel[T]) pump() {
 			go c.pump()
 		}
 	}()
-	q, done, cancelled := c.sub.queue, c.sub.Done(), c.ctx.Done()
+	b, q, done, cancelled := c.sub.bus, c.sub.queue, c.sub.Done(), c.ctx.Done()
 	for !ended {
 		select {
 		case <-q.ready:
-			s := &scope{Context: context.Background(), mark: mark{who: c.sub.bus.number}, queue: q}
-			c.sub.bus.mu.Lock()
-			_, _ = q.drainAndUnlock(&drain{queue: q, scope: s, budget: unlimited}) // only its context could fail it
+			b.mu.Lock()
+			s := b.scopes.forDrain(context.Background(), nil)
+			s.queue, s.who = q, b.number
+			_, _ = q.drainAndUnlock(b.drains.get(s, unlimited)) // only its context could fail it
 		case <-cancelled:
 			c.sub.Unsubscribe()
 		case <-done:

@@ -29,6 +29,25 @@ type drain struct {
 	err      error // of the context
 }
 
+// A drainPool holds spent drains, to use again. The bus's mutex guards it.
+type drainPool []*drain
+
+// get returns a drain of the scope's queue.
+func (p *drainPool) get(s *scope, budget int) (d *drain) {
+	if last := len(*p) - 1; last >= 0 {
+		d, *p = (*p)[last], (*p)[:last]
+	} else {
+		d = new(drain)
+	}
+	d.queue, d.scope, d.budget = s.queue, s, budget
+	return d
+}
+
+func (p *drainPool) put(d *drain) {
+	*d = drain{}
+	*p = append(*p, d)
+}
+
 func (d *drain) mayGoOn() bool { return d.budget > 0 && d.err == nil }
 
 // findNext reports whether the drain has an event to take. It is called with the mutex and returns with it,

@@ -43,6 +43,23 @@ func TestABatchHandlerAllocatesNothingForAnEvent(t *testing.T) {
 	require.Less(t, allocs, 20.0, "a Drain may allocate, but not for each of its 200 batches")
 }
 
+func TestADrainWithTheBackgroundContextSeldomAllocates(t *testing.T) {
+	const drains = 1000
+	bus, topic := newTopic(t)
+	sub, err := topic.Subscribe(ignore[payload], eventbus.Buffered(1))
+	require.NoError(t, err)
+
+	allocs := testing.AllocsPerRun(1, func() {
+		for range drains {
+			publishKeys(t, topic, 1, 1)
+			_, err = bus.Drain(context.Background(), sub.ID(), 1)
+		}
+	})
+	require.NoError(t, err)
+	require.EqualValues(t, 2*drains, sub.Stats().Succeeded, "with the run that warms up")
+	require.Less(t, allocs, drains/20.0)
+}
+
 func TestCoalescingSubscribersThatNeverReadHoldOnlyTheirKeys(t *testing.T) {
 	const subscribers, keys, rounds = 1000, 10, 10
 	bus, topic := newTopic(t)

@@ -39,9 +39,11 @@ func (b *Bus) Drain(ctx context.Context, id SubscriptionID, budget int) (DrainRe
 		b.mu.Unlock()
 		return DrainReport{}, nil
 	}
-	s := &scope{Context: cancellationOf(ctx), queue: q, outer: firstLive(innermost)}
-	s.who = b.number | caller(b.callerOf(innermost).depth())
-	report, err := q.drainAndUnlock(&drain{queue: q, scope: s, budget: budget, err: cancelled})
+	s := b.scopes.forDrain(cancellationOf(ctx), firstLive(innermost))
+	s.queue, s.who = q, b.number|caller(b.callerOf(innermost).depth())
+	d := b.drains.get(s, budget)
+	d.err = cancelled
+	report, err := q.drainAndUnlock(d)
 	if err != nil {
 		return report, refuseOn("drain", q.sub.name, err)
 	}
@@ -69,6 +71,7 @@ func (q *queue) drainAndUnlock(d *drain) (report DrainReport, err error) {
 		report, err = d.report, d.err
 		report.Remaining, report.err = q.depth(), errors.Join(d.failures...)
 		d.scope.end()
+		b.drains.put(d)
 		b.draining.remove(q)
 		q.restLocked()
 		q.remindLocked()

@@ -16,9 +16,7 @@ type scheduler struct {
 	idle     signal   // busy has become empty
 	flushes  int      // calls of Flush that wait, during which nothing lingers
 	runQueue runQueue
-	spare    int      // workers that were started and have yet to run
-	drains   []*drain // spent ones, to use again
-	scopes   slab[scope]
+	spare    int // workers that were started and have yet to run
 }
 
 func (s *scheduler) init(b *Bus) {
@@ -91,25 +89,18 @@ func (s *scheduler) work() {
 	s.bus.mu.Unlock()
 }
 
-func (s *scheduler) beginLocked(q *queue) (d *drain) {
+func (s *scheduler) beginLocked(q *queue) *drain {
 	q.scheduled = false
 	if q.running++; q.running == 1 {
-		q.scope = s.scopes.take(plainBlock)
+		q.scope = s.bus.scopes.drain.take(plainBlock)
 		q.scope.Context, q.scope.queue, q.scope.who = (*asyncContext)(q), q, s.bus.number
 	}
-	if last := len(s.drains) - 1; last >= 0 {
-		d, s.drains = s.drains[last], s.drains[:last]
-	} else {
-		d = new(drain)
-	}
-	d.queue, d.budget, d.scope = q, unlimited, q.scope
-	return d
+	return s.bus.drains.get(q.scope, unlimited)
 }
 
 func (s *scheduler) endLocked(d *drain) {
 	q := d.queue
-	*d = drain{}
-	s.drains = append(s.drains, d)
+	s.bus.drains.put(d)
 	if q.running--; q.running == 0 {
 		q.scope.end()
 		q.scope = nil

@@ -1,6 +1,7 @@
 package eventbus
 
 import (
+	"context"
 	"reflect"
 
 	"github.com/eventbus/eventbus/internal/spare"
@@ -28,10 +29,24 @@ const plainBlock = 64
 // another handler's, or one block could keep an earlier one alive, and that another, without end.
 const contextBlock = 16
 
-// scopeSlabs hold the scopes of a bus's publishes.
+// scopeSlabs hold the scopes of a bus's publishes and drains.
 type scopeSlabs struct {
-	bare slab[bareScope]
-	root spare.Spare[slab[rootScope]] // held weakly, so that the bus keeps no finished request alive
+	bare  slab[bareScope]
+	root  spare.Spare[slab[rootScope]] // held weakly, so that the bus keeps no finished request alive
+	drain slab[scope]
+}
+
+// forDrain returns a scope with the given cancellation, inside outer.
+//
+// With the background context it seldom allocates. That matters where thousands of goroutines drain a queue
+// each, because the garbage collector makes every goroutine that allocates do a share of its work.
+func (s *scopeSlabs) forDrain(cancellation context.Context, outer handlerContext) *scope {
+	if reflect.TypeOf(cancellation) != backgroundType || outer != nil {
+		return &scope{Context: cancellation, outer: outer}
+	}
+	bare := s.drain.take(plainBlock)
+	bare.Context = cancellation
+	return bare
 }
 
 // eventContexts makes the contexts for the events of one drain.
