@@ -13,8 +13,8 @@
 // The exit status is 0 after a clean drain, 2 for a refused command line or a mistake in a file of
 // tokens or webhooks, and otherwise 1. A variable or a flag that is set but empty is an error. The
 // log goes to standard error. A request's headers may take 10 s and 128 KiB, and an idle connection
-// is closed after two minutes. Unless GOGC is set, a large heap grows between collections only by
-// what they must scan, or by a fifth.
+// is closed after two minutes. Unless GOGC is set, garbage is collected once the heap has grown by
+// 48 MiB, or by a quarter of what a collection must scan if that is more.
 //
 // # Files
 //

@@ -141,7 +141,7 @@ func serve(server *http.Server, listener net.Listener, gw *gateway.Gateway, back
 		}
 		return nil
 	})
-	accepting.Go(func() error { tuneCollector(ctx); return nil })
+	accepting.Go(func() error { collectEarly(ctx); return nil })
 	slog.Info("serving", "url", fmt.Sprintf("%s://%s", scheme, listener.Addr()))
 	accepting.Go(func() error { background(ctx); return nil })
 

@@ -243,6 +243,39 @@ func TestMiddlewareThatHidesFlushIsReported(t *testing.T) {
 	assert.Contains(t, w.Body.String(), "cannot flush")
 }
 
+// A fragileWriter is middleware that panics at an event.
+type fragileWriter struct{ http.ResponseWriter }
+
+func (w fragileWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w fragileWriter) Write(p []byte) (int, error) {
+	if bytes.Contains(p, []byte("poison")) {
+		panic("the middleware has a bug")
+	}
+	return w.ResponseWriter.Write(p)
+}
+
+func TestAnEventStreamEndsAtAWriteThatPanicsAndSkipsNothing(t *testing.T) {
+	for _, path := range []string{rawEvents, eventsS} {
+		inBubble(t, func(t *testing.T, s *site) {
+			s.ok("PUT "+streamS, "")
+			w, ended := httptest.NewRecorder(), make(chan struct{})
+			go func() {
+				defer close(ended)
+				s.gateway.ServeHTTP(fragileWriter{w}, s.request("GET "+path, ""))
+			}()
+			synctest.Wait()
+			for _, value := range []string{`"before"`, `"poison"`, `"after"`} {
+				s.ok("POST "+path, value)
+			}
+			<-ended
+			assert.Contains(t, w.Body.String(), "before", path)
+			assert.Contains(t, w.Body.String(), "event: end", path)
+			assert.NotContains(t, w.Body.String(), "after", path)
+		})
+	}
+}
+
 // BenchmarkDelivery measures one event's way to one of 100 live clients on loopback.
 func BenchmarkDelivery(b *testing.B) {
 	const clients = 100

@@ -2,12 +2,9 @@ package gateway
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"iter"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/eventbus/eventbus"
 )
@@ -128,121 +125,5 @@ func (f *feed) publish(e *event) error {
 	return err
 }
 
-var errBehind = errors.New("the client is too far behind")
-
-// An audience is a client, as a listener sees it.
-type audience interface {
-	deliver(*event)
-	flush() error
-	ping()
-}
-
-// A listener is one client's queue of the events of a feed. It has every event
-// that was published after listen returned, up to the moment that it ends.
-type listener struct {
-	feed   *feed
-	to     audience
-	sub    *eventbus.Subscription
-	queued atomic.Int64 // the weight of the events in the queue
-	behind atomic.Bool  // it counts against the hub's budget
-	ctx    context.Context
-	end    context.CancelCauseFunc
-	unlink func() bool
-}
-
-// drainBudget is how many events are written between flushes, when more wait.
-const drainBudget = 256
-
-// listen starts to queue events for a client. The caller must close the listener.
-func (f *feed) listen(c *call, to audience) (_ *listener, err error) {
-	l := &listener{feed: f, to: to}
-	l.ctx, l.end = context.WithCancelCause(c.ctx)
-	l.sub, err = f.byFeed.Equal(f).Where(l.admit).Subscribe(l.handle,
-		eventbus.Buffered(f.hub.capacity()), eventbus.Named(fmt.Sprintf("%s %s: %s", c.Action, c.Name, c.r.RemoteAddr)))
-	if err != nil {
-		l.end(err)
-		return nil, err
-	}
-	l.unlink = context.AfterFunc(f.ctx, func() { l.end(context.Cause(f.ctx)) })
-	if f.key.stored() {
-		// A stalled write would keep the queue for long, and the store has its events.
-		context.AfterFunc(l.ctx, func() {
-			if l.fellBehind() {
-				l.leave()
-			}
-		})
-	}
-	return l, nil
-}
-
 // capacity is more events than admit lets in, as a queue is bounded by weight.
 func (h *hub) capacity() int { return h.backlog/eventOverhead + 2 }
-
-func (l *listener) admit(e *event) bool {
-	weight := int64(e.weight())
-	before := l.queued.Add(weight) - weight
-	h, counted := l.feed.hub, l.feed.key.stored() && before > freeBacklog
-	if before > int64(h.backlog) || counted && !h.budget.allows(l, int(before+weight)) {
-		const shut = 1 << 62 // no later event may get in behind the hole
-		if l.queued.Swap(shut) < shut/2 && !l.feed.key.stored() {
-			h.cutOff.Add(1)
-		}
-		l.end(errBehind)
-		return false
-	}
-	return true
-}
-
-func (l *listener) handle(_ context.Context, e *event) error {
-	if l.queued.Add(-int64(e.weight())) == 0 && l.behind.Load() {
-		l.feed.hub.budget.forget(l)
-	}
-	l.to.deliver(e)
-	return nil
-}
-
-// relay passes events on, in the caller's goroutine, and returns why it stopped.
-func (l *listener) relay() error {
-	idle := time.NewTicker(keepAlive)
-	defer idle.Stop()
-	for {
-		err := l.to.flush()
-		if err != nil {
-			return err
-		}
-		select {
-		case <-l.sub.Ready():
-			err = l.drain(drainBudget)
-		case <-idle.C:
-			l.to.ping()
-		case <-l.ctx.Done():
-			if err = l.drain(l.feed.hub.capacity()); err == nil {
-				err = context.Cause(l.ctx)
-			}
-		}
-		if err != nil && l.fellBehind() {
-			return errBehind // and not that its queue is gone
-		} else if err != nil {
-			return err
-		}
-	}
-}
-
-func (l *listener) fellBehind() bool { return errors.Is(context.Cause(l.ctx), errBehind) }
-
-func (l *listener) drain(budget int) error {
-	report, err := l.feed.hub.bus.Drain(context.Background(), l.sub.ID(), budget)
-	return errors.Join(err, report.Err())
-}
-
-func (l *listener) close() {
-	l.unlink()
-	l.end(nil)
-	l.leave()
-}
-
-// leave throws the queue away. The listener must have ended.
-func (l *listener) leave() {
-	l.sub.Unsubscribe()
-	l.feed.hub.budget.forget(l)
-}

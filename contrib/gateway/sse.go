@@ -56,10 +56,10 @@ func (e *eventWriter) send(name string, id, data []byte) {
 	e.write(endOfEvent)
 }
 
-var endOfEvent = []byte("\n\n")
+var endOfEvent, emptyComment = []byte("\n\n"), []byte(":\n")
 
 // ping keeps proxies from closing an idle stream, and finds a client that is gone.
-func (e *eventWriter) ping() { e.write([]byte(":\n")) }
+func (e *eventWriter) ping() { e.write(emptyComment) }
 
 // end says why the stream ends.
 func (e *eventWriter) end(reason, detail string) {
