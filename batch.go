@@ -104,7 +104,7 @@ func (b *batcher[T]) handle(d *drain, taken *batch[T]) {
 		}
 		n := len(taken.Elements)
 		taken.Reset()
-		taken.slice = emptied(taken.slice)
+		empty(&taken.slice)
 		if err != nil {
 			d.fail(failures...)
 		} else {

@@ -17,7 +17,7 @@ func (t *Topic[T]) mustWaitLocked(chosen *selection[T]) bool {
 		held := false
 		for _, r := range t.queues.Snapshot() {
 			q := r.queue
-			if q.policy != Block || q.singleKey || q.waiting == nil && !q.atCapacity() {
+			if q.singleKey || !q.mayLackRoom() {
 				continue
 			}
 			if q.lacksRoomLocked(newcomer) {
@@ -31,13 +31,16 @@ func (t *Topic[T]) mustWaitLocked(chosen *selection[T]) bool {
 	}
 	if chosen != nil {
 		for r, key := range chosen.recipients {
-			if r.needsRoomLocked(key) && r.queue.lacksRoomLocked(newcomer) {
+			if r.queue.mayLackRoom() && r.needsRoomLocked(key) && r.queue.lacksRoomLocked(newcomer) {
 				return true
 			}
 		}
 	}
 	return false
 }
+
+// mayLackRoom is a quick test that passes over most queues.
+func (q *queue) mayLackRoom() bool { return q.policy == Block && (q.waiting != nil || q.atCapacity()) }
 
 // needsRoomLocked reports whether an event for this route cannot be admitted while its queue is full.
 func (r *route[T]) needsRoomLocked(key keyed.Key) bool {

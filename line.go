@@ -96,7 +96,8 @@ func (wl *waitList) retire(l *line) {
 	for i, q := range l.queues {
 		q.waiting.lines.Remove(&l.places[i])
 	}
-	l.queues, l.places, l.blocker, l.hold = emptied(l.queues), l.places[:0], nil, hold{}
+	empty(&l.queues)
+	l.places, l.blocker, l.hold = l.places[:0], nil, hold{}
 	wl.spareLine = l
 }
 

@@ -41,7 +41,8 @@ func (r *route[T]) offerLocked(p *publication, v *T, key keyed.Key) {
 	if p.queued++; r.ring != nil {
 		r.ring.push(p.sequence, *v, p.values, p.stamp, nil)
 	} else if r.forward(p.sequence, *v, p.values, p.stamp, key) {
-		q.sub.countLocked(Counts{Superseded: 1})
+		q.counts.Superseded++
+		p.topic.bus.totals.Superseded++
 		return
 	}
 	if p.topic.bus.totals.depth++; !q.attended || q.backlog.Cramped() {

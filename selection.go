@@ -56,8 +56,8 @@ func (t *Topic[T]) choose(from *selectors[T], v *T) *selection[T] {
 		var c change[T]
 		var err error
 		panicked := try(func() { c, err = x.prepare(*v, &s.choice) })
-		if err = cmp.Or(panicked, err); err != nil {
-			s.faults, s.key = append(s.faults, fault[T]{keyCode: x.keyCode(), err: err}), nil
+		if panicked != nil || err != nil {
+			s.faults, s.key = append(s.faults, fault[T]{keyCode: x.keyCode(), err: cmp.Or(panicked, err)}), nil
 		} else {
 			s.changes = append(s.changes, c)
 		}
@@ -67,10 +67,11 @@ func (t *Topic[T]) choose(from *selectors[T], v *T) *selection[T] {
 			s.faults = append(s.faults, fault[T]{keyCode: x.keyCode(), err: err})
 		}
 	}
-	s.consider(from.filtered, v)
-	s.consider(s.scratch, v)
-	s.scratch = emptied(s.scratch)
-	slices.SortFunc(s.handlers, func(a, b *route[T]) int { return cmp.Compare(a.order, b.order) })
+	if s.consider(from.filtered, v); len(s.scratch) > 0 {
+		s.consider(s.scratch, v)
+		empty(&s.scratch)
+		slices.SortFunc(s.handlers, func(a, b *route[T]) int { return cmp.Compare(a.order, b.order) })
+	}
 	return s
 }
 
@@ -95,8 +96,8 @@ func (s *selection[T]) consider(routes []*route[T], v *T) {
 				}
 			}
 		})
-		if err = cmp.Or(panicked, err); err != nil {
-			if s.faults = append(s.faults, fault[T]{route: routes[i], err: err}); routes[i].merged {
+		if panicked != nil || err != nil {
+			if s.faults = append(s.faults, fault[T]{route: routes[i], err: cmp.Or(panicked, err)}); routes[i].merged {
 				s.firstVisit(routes[i].sub)
 			}
 		}
@@ -140,7 +141,7 @@ func (s *selection[T]) catchUp(t *Topic[T], v *T) {
 		if s.asked = t.opened; len(s.scratch) > 0 {
 			t.bus.mu.Unlock()
 			s.consider(s.scratch, v)
-			s.scratch = emptied(s.scratch)
+			empty(&s.scratch)
 			t.bus.mu.Lock()
 		}
 	}
@@ -220,16 +221,21 @@ func (s *selection[T]) mergeHandlers(plain []*route[T]) []*route[T] {
 }
 
 func (t *Topic[T]) release(s *selection[T]) {
-	s.handlers, s.queues, s.scratch = emptied(s.handlers), emptied(s.queues), emptied(s.scratch)
-	s.keyed, s.changes, s.faults, s.asked = emptied(s.keyed), emptied(s.changes), nil, 0
+	empty(&s.handlers)
+	empty(&s.queues)
+	empty(&s.keyed)
+	empty(&s.changes)
+	empty(&s.faults)
+	empty(&s.scratch)
+	s.asked = 0
 	s.reset()
 	t.selections.Put(s)
 }
 
-// emptied keeps the capacity of s, and nothing that it pointed to.
-func emptied[E any](s []E) []E {
-	if len(s) > 0 {
-		clear(s)
+// empty keeps the capacity of a slice, and nothing that it pointed to.
+func empty[E any](s *[]E) {
+	if len(*s) > 0 {
+		clear(*s)
+		*s = (*s)[:0]
 	}
-	return s[:0]
 }

@@ -175,7 +175,8 @@ func (wl *waitList) admitAll() (finished *waiter) {
 		wl.reviewReplacements()
 		wl.bus.waits.breakCycles(q)
 	}
-	finished, wl.finished, wl.pending = wl.finished, nil, emptied(wl.pending)
+	empty(&wl.pending)
+	finished, wl.finished = wl.finished, nil
 	return finished
 }
 
@@ -222,7 +223,7 @@ func (wl *waitList) review(w *waiter) {
 			wl.recheck(q) // for a deadlock
 		}
 	}
-	wl.needs = emptied(wl.needs)
+	empty(&wl.needs)
 }
 
 // admit admits the event of w, unless its publisher has to select again. Its line then keeps its room.

@@ -53,5 +53,5 @@ func (wl *waitList) reviewReplacements() {
 	for i := 0; i < len(wl.replacements); i++ { //nolint:intrange // it grows meanwhile
 		wl.review(wl.replacements[i])
 	}
-	wl.replacements = emptied(wl.replacements)
+	empty(&wl.replacements)
 }

@@ -55,8 +55,17 @@ type keyState[K comparable, E any] struct {
 // storage is what a queue needs only while it has elements.
 type storage[K comparable, E any] struct {
 	states     map[K]*keyState[K, E]
+	found      *keyState[K, E] // by the last search; it may have been recycled since
 	freeNodes  []*node[K, E]
 	freeStates []*keyState[K, E]
+}
+
+// find returns nil if k has no state. One publish asks for its key up to three times, and hashes it once.
+func (s *storage[K, E]) find(k K) *keyState[K, E] {
+	if f := s.found; f == nil || f.queue == nil || f.key != k {
+		s.found = s.states[k]
+	}
+	return s.found
 }
 
 // Len is the number of elements, not counting seeds.
@@ -70,7 +79,7 @@ func (q *Queue[K, E]) Replaces(key Key) bool {
 	if !q.Coalesce || q.storage == nil {
 		return false
 	}
-	s := q.storage.states[unbox[K](key)]
+	s := q.storage.find(unbox[K](key))
 	return s != nil && s.replaceable != nil
 }
 
@@ -252,7 +261,7 @@ func (q *Queue[K, E]) inUse() *storage[K, E] {
 
 func (q *Queue[K, E]) stateOf(k K) *keyState[K, E] {
 	storage := q.inUse()
-	s := storage.states[k]
+	s := storage.find(k)
 	if s == nil {
 		if storage.states == nil {
 			storage.states = map[K]*keyState[K, E]{}

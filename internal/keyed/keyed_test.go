@@ -69,3 +69,14 @@ func TestAKeysTurnPassesOnWhenItIsReleasedOrRemoved(t *testing.T) {
 	leases[1].Release()
 	require.False(t, q.Ready(0))
 }
+
+func TestTheZeroKeyIsNotTakenForOneThatHasJustBeenForgotten(t *testing.T) {
+	q := &queue{Exclusive: true, Coalesce: true}
+	push(q, 11, 12)
+	_, leases := takeAll(q, 0)
+	leases[0].Release()
+
+	push(q, 1, 21, 2)
+	taken, _ := takeAll(q, 0)
+	require.Equal(t, []int{2, 21}, taken)
+}
