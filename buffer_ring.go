@@ -21,16 +21,21 @@ func newRingBuffer[T any](s *Subscription, o *options) *ringBuffer[T] {
 func (b *ringBuffer[T]) sink() sink[T] { return sink[T]{sub: b.sub, ring: b} }
 
 func (b *ringBuffer[T]) push(sequence uint64, v T, values valuer, st stamp, _ keyed.Key) (replaced bool) {
+	*b.pushSlot(sequence, values, &st) = v
+	return false
+}
+
+// pushSlot adds an event, and returns where the caller must put its payload.
+func (b *ringBuffer[T]) pushSlot(sequence uint64, values valuer, st *stamp) *T {
 	if values != nil {
 		b.ring.SetValue(values)
 	}
 	if b.stamped {
-		b.ring.SetStamp(st)
+		b.ring.SetStamp(*st)
 	}
 	e := b.ring.Push()
 	e.sequence = sequence
-	e.value = v
-	return false
+	return &e.value
 }
 
 // consume takes the oldest event under the mutex, and borrows those behind it to claim one by one without

@@ -50,10 +50,14 @@ func (e Event[T]) payload() any { return e.Value }
 func wrapping[T any](to sink[Event[T]], topic string) sink[T] {
 	s := convert(to, func(v T, sequence uint64) Event[T] { return Event[T]{topic, sequence, v} })
 	if s.forward != nil {
-		push := to.pusher()
+		ring, forward := to.ring, to.forward
 		s.forward = func(sequence uint64, v T, values valuer, st stamp, key keyed.Key) bool {
-			st.wrapped = true
-			return push(sequence, Event[T]{topic, sequence, v}, values, st, key)
+			if st.wrapped = true; ring == nil {
+				return forward(sequence, Event[T]{topic, sequence, v}, values, st, key)
+			}
+			e := ring.pushSlot(sequence, values, &st)
+			e.Topic, e.Sequence, e.Value = topic, sequence, v
+			return false
 		}
 	}
 	if to.plain != nil {
