@@ -25,8 +25,12 @@ func (c sizeCodec) Unmarshal(data []byte) (int, error) {
 	return len(data), nil
 }
 
-func TestMembersOfAnEngineShareOneBudgetForPollingAndAllAreServed(t *testing.T) {
-	const partitions, groups, budget = 64, 8, 16 << 20
+func TestSoakMembersOfAnEngineShareOneBudgetForPollingAndAllAreServed(t *testing.T) {
+	const partitions, budget = 64, 16 << 20
+	groups := 8
+	if soakTime(t) > 0 {
+		groups = 100
+	}
 	for _, size := range []int{50 << 10, 300 << 10} {
 		synctest.Test(t, func(t *testing.T) {
 			var decoded atomic.Int64
@@ -37,15 +41,15 @@ func TestMembersOfAnEngineShareOneBudgetForPollingAndAllAreServed(t *testing.T) 
 			}
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			defer cancel()
-			polled := 0
+			polled, peak := 0, 0
 			pollOne := func(m *stream.Member[int]) {
 				began := time.Now()
 				require.NoError(t, errOf(m.Poll(ctx, 1)))
 				require.Zero(t, time.Since(began))
 				synctest.Wait()
 				polled++
-				// Each member may be one batch beyond the budget.
-				require.LessOrEqual(t, int(decoded.Load())-polled*size, budget+groups*size)
+				peak = max(peak, int(decoded.Load())-polled*size)
+				require.LessOrEqual(t, peak, budget+groups*size, "each member may be one event beyond the budget")
 			}
 
 			var m *stream.Member[int]
@@ -60,6 +64,7 @@ func TestMembersOfAnEngineShareOneBudgetForPollingAndAllAreServed(t *testing.T) 
 			for range partitions - 1 { // while the others keep the whole budget
 				pollOne(m)
 			}
+			t.Logf("with %d groups and events of %d KiB, at most %.1f MiB waited to be polled", groups, size>>10, float64(peak)/(1<<20))
 		})
 	}
 }
