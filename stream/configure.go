@@ -22,14 +22,20 @@ func (s *Stream[T]) SetMetadata(ctx context.Context, key, value string) (err err
 		return err
 	}
 	return s.stored.Configure(ctx, func(settings driver.Settings) (driver.Settings, error) {
-		metadata := map[string]string{}
-		maps.Copy(metadata, settings.Metadata)
-		if metadata[key] = value; value == "" {
-			delete(metadata, key)
-		}
+		metadata, err := withMetadata(settings.Metadata, key, value)
 		settings.Metadata = cloneMap(metadata)
-		return settings, checkMap("metadata", metadata, driver.MaxMetadata)
+		return settings, err
 	})
+}
+
+// withMetadata returns a copy of old, which others may share, with one entry set, or deleted if value is empty.
+func withMetadata(old map[string]string, key, value string) (map[string]string, error) {
+	metadata := map[string]string{}
+	maps.Copy(metadata, old)
+	if metadata[key] = value; value == "" {
+		delete(metadata, key)
+	}
+	return metadata, checkMap("metadata", metadata, driver.MaxMetadata)
 }
 
 // configure stores what change makes of the settings, if that differs.

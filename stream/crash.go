@@ -80,7 +80,7 @@ type suspectCalls struct {
 	mu      sync.Mutex
 	running map[*partitionClaim]struct{}
 	alone   *partitionClaim // the only one running, if it must be
-	changed chan struct{}   // closed when one ends; nil unless one waits
+	changed broadcast       // one has ended
 }
 
 // enter waits for the claim's turn. Calls that have kept it waiting for as long
@@ -106,10 +106,7 @@ func (c *suspectCalls) tryEnter(l *partitionClaim, alone bool) <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.alone != nil || alone && len(c.running) > 0 {
-		if c.changed == nil {
-			c.changed = make(chan struct{})
-		}
-		return c.changed
+		return c.changed.next()
 	}
 	if c.running == nil {
 		c.running = map[*partitionClaim]struct{}{}
@@ -140,7 +137,7 @@ func (c *suspectCalls) exit(l *partitionClaim) {
 func (c *suspectCalls) disregard(since <-chan struct{}) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.changed == since {
+	if c.changed.waiting == since {
 		clear(c.running)
 		c.wakeLocked()
 	}
@@ -148,8 +145,5 @@ func (c *suspectCalls) disregard(since <-chan struct{}) {
 
 func (c *suspectCalls) wakeLocked() {
 	c.alone = nil
-	if c.changed != nil {
-		close(c.changed)
-		c.changed = nil
-	}
+	c.changed.raise()
 }

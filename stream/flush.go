@@ -24,12 +24,7 @@ func (g *Group[T]) Flush(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	// Until an interrupted seek is finished, the cursors do not say where the group stands.
-	r, _, err := g.change(ctx, func(*roster) error { return errUnchanged })
-	if err == nil {
-		err = g.finishMove(ctx, r)
-	}
-	if err != nil {
+	if err := g.finishStoredMove(ctx); err != nil {
 		return err
 	}
 	// One pass over all partitions at once leaves few to wait for in turn.
@@ -73,11 +68,7 @@ func (g *group) awaitPassing(ctx context.Context, p int, end uint64) error {
 		if done || err != nil {
 			return err
 		}
-		waiting, cancel := context.WithTimeout(ctx, patience)
-		err = g.store.table.Wait(waiting, g.id.cursorKey(p), revision)
-		lookAgain := err == nil || waiting.Err() != nil
-		cancel()
-		if !lookAgain {
+		if err := awaitKey(ctx, g.store.table, g.id.cursorKey(p), revision, patience); err != nil {
 			return err
 		}
 	}

@@ -184,6 +184,15 @@ func (g *group) finishMove(ctx context.Context, r roster) error {
 	return err
 }
 
+// finishStoredMove finishes an interrupted seek, until when the cursors do not say where the group stands.
+func (g *group) finishStoredMove(ctx context.Context) error {
+	r, _, err := g.readRoster(ctx)
+	if err != nil {
+		return err
+	}
+	return g.finishMove(ctx, r)
+}
+
 func (g *group) moveCursor(ctx context.Context, p int, epoch uint64, to origin) error {
 	_, _, err := update(ctx, g.store.table, g.id.cursorKey(p), func(c *cursor, _ bool) error {
 		if c.Epoch < epoch {

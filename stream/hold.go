@@ -79,7 +79,7 @@ func (c *cursor) fence(epoch uint64) {
 func (g *group) takeOver(ctx context.Context, h membership, gone error) (roster, error) {
 	began := time.Now()
 	for {
-		r, revision, err := g.change(ctx, func(*roster) error { return errUnchanged })
+		r, revision, err := g.readRoster(ctx)
 		if err != nil {
 			return r, err
 		}
@@ -104,11 +104,7 @@ func (g *group) takeOver(ctx context.Context, h membership, gone error) (roster,
 			}
 			patience = min(patience, left)
 		}
-		waiting, cancel := context.WithTimeout(ctx, patience)
-		err = g.store.table.Wait(waiting, g.key, revision)
-		lookAgain := err == nil || waiting.Err() != nil
-		cancel()
-		if !lookAgain {
+		if err := awaitKey(ctx, g.store.table, g.key, revision, patience); err != nil {
 			return r, err
 		}
 	}

@@ -34,7 +34,7 @@ type Member[T any] struct {
 	buffers  []*pollBuffer[T]        // in the order that Poll visits them
 	offers   map[int]*letterOffer[T] // by partition
 	former   map[int]*partitionClaim // by partition, the last that was given up
-	changed  chan struct{}           // closed when Poll should look again; nil unless one waits
+	changed  broadcast               // Poll should look again
 	polls    int                     // running now
 	lastPoll time.Time
 	left     bool

@@ -80,11 +80,7 @@ func (g *Group[T]) Skip(ctx context.Context, p Position) (skipped bool, err erro
 
 // mayStandAt spares the members a hand-over for an event that is committed, removed or yet to come.
 func (g *group) mayStandAt(ctx context.Context, p Position) (bool, error) {
-	r, _, err := g.change(ctx, func(*roster) error { return errUnchanged })
-	if err == nil {
-		err = g.finishMove(ctx, r)
-	}
-	if err != nil {
+	if err := g.finishStoredMove(ctx); err != nil {
 		return false, err
 	}
 	b, err := g.store.partitions[p.Partition].Bounds(ctx)

@@ -103,7 +103,7 @@ func (m *Member[T]) wantMore(ctx context.Context, limit int) <-chan struct{} {
 	if !wait {
 		return nil
 	}
-	return m.changedLocked()
+	return m.changed.next()
 }
 
 // take returns the records that are ready. If there are none, it says when to look again.
@@ -121,28 +121,14 @@ func (m *Member[T]) take(limit int) (records []Record[T], changed <-chan struct{
 		m.buffers = slices.Concat(m.buffers[visited:], m.buffers[:visited])
 	}
 	if len(records) == 0 {
-		changed = m.changedLocked()
+		changed = m.changed.next()
 	}
 	return records, changed
-}
-
-func (m *Member[T]) changedLocked() <-chan struct{} {
-	if m.changed == nil {
-		m.changed = make(chan struct{})
-	}
-	return m.changed
 }
 
 // wake makes a Poll look again, so that it does not wait for a claim that has ended.
 func (m *Member[T]) wake() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.wakeLocked()
-}
-
-func (m *Member[T]) wakeLocked() {
-	if m.changed != nil {
-		close(m.changed)
-		m.changed = nil
-	}
+	m.changed.raise()
 }

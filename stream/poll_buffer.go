@@ -55,7 +55,7 @@ func (m *Member[T]) serve(l *partitionClaim) error {
 	b.ahead = readAhead{claim: l, budget: &l.session.store.engine.pollBudget, overdraft: &m.overdraft, inUse: b.hasReady, bytes: firstGuess}
 	m.mu.Lock()
 	m.buffers = append(m.buffers, b)
-	m.wakeLocked()
+	m.changed.raise()
 	m.mu.Unlock()
 	defer b.close()
 
@@ -223,7 +223,7 @@ func (b *pollBuffer[T]) dropLocked(n int) {
 		b.claim.set(&b.head)
 		b.emptied.raise()
 	}
-	b.member.wakeLocked()
+	b.member.changed.raise()
 }
 
 // haltedLocked reports whether the buffer hands out nothing, whatever it holds.

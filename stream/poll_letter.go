@@ -25,7 +25,7 @@ func (m *Member[T]) offer(l *partitionClaim, r *Record[T], settle func(failure e
 	o := &letterOffer[T]{claim: l, record: r, answered: newWakeup(), stored: newOutcome()}
 	m.mu.Lock()
 	m.offers[l.partition] = o
-	m.wakeLocked()
+	m.changed.raise()
 	m.mu.Unlock()
 
 	select {

@@ -25,7 +25,7 @@ const (
 type pollBudget struct {
 	mu    sync.Mutex
 	used  int
-	freed chan struct{} // closed when used falls; nil unless one waits
+	freed broadcast // used has fallen
 }
 
 // tryTake returns nil, or else when to try again.
@@ -36,19 +36,15 @@ func (b *pollBudget) tryTake(bytes int) <-chan struct{} {
 		b.used += bytes
 		return nil
 	}
-	if b.freed == nil {
-		b.freed = make(chan struct{})
-	}
-	return b.freed
+	return b.freed.next()
 }
 
 // add counts bytes whether or not they fit. A negative number gives them back.
 func (b *pollBudget) add(bytes int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.used += bytes; bytes < 0 && b.freed != nil {
-		close(b.freed)
-		b.freed = nil
+	if b.used += bytes; bytes < 0 {
+		b.freed.raise()
 	}
 }
 

@@ -40,14 +40,11 @@ func (s *store) makeRoom(ctx context.Context, r *refusal) error {
 		if settings.MaxAge > 0 {
 			patience = min(patience, max(settings.MaxAge/8, time.Millisecond))
 		}
-		waiting, cancel := context.WithTimeout(ctx, patience)
-		err = s.table.Wait(waiting, h.key, h.revision)
-		lookAgain := err == nil || waiting.Err() != nil
-		cancel()
+		err = awaitKey(ctx, s.table, h.key, h.revision, patience)
 		if ctx.Err() != nil {
 			return fmt.Errorf("%w: %w", ctx.Err(), h.err(p))
 		}
-		if !lookAgain {
+		if err != nil {
 			return err
 		}
 	}

@@ -70,8 +70,13 @@ func (g *group) change(ctx context.Context, f func(*roster) error) (r roster, re
 	return r, revision, err
 }
 
+// readRoster fails if this life of the group is over.
+func (g *group) readRoster(ctx context.Context) (r roster, revision uint64, err error) {
+	return g.change(ctx, func(*roster) error { return errUnchanged })
+}
+
 // checkExists returns an error if this life of the group is over.
 func (g *group) checkExists(ctx context.Context) error {
-	_, _, err := g.change(ctx, func(*roster) error { return errUnchanged })
+	_, _, err := g.readRoster(ctx)
 	return err
 }

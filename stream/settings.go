@@ -1,11 +1,6 @@
 package stream
 
-import (
-	"context"
-	"maps"
-
-	"github.com/eventbus/eventbus/internal/driver"
-)
+import "context"
 
 // Settings returns what is stored with the named stream now. Unlike [Engine.Stats],
 // it costs the same however many partitions and groups there are.
@@ -35,14 +30,9 @@ func (g *Group[T]) SetMetadata(ctx context.Context, key, value string) (err erro
 	if err := checkContext(ctx); err != nil {
 		return err
 	}
-	_, _, err = g.change(ctx, func(r *roster) error {
-		metadata := textMap{} // the roster's own is shared with its other copies
-		maps.Copy(metadata, r.Policy.Metadata)
-		if metadata[key] = value; value == "" {
-			delete(metadata, key)
-		}
-		r.Policy.Metadata = metadata
-		return checkMap("metadata", metadata, driver.MaxMetadata)
+	_, _, err = g.change(ctx, func(r *roster) (err error) {
+		r.Policy.Metadata, err = withMetadata(r.Policy.Metadata, key, value)
+		return err
 	})
 	return err
 }

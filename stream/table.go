@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/eventbus/eventbus/internal/driver"
 )
@@ -133,6 +134,16 @@ func erase(ctx context.Context, t driver.Table, key string) error {
 		}
 	}
 	return ctx.Err()
+}
+
+// awaitKey waits until key has left the revision, patience has run out, or ctx has ended. Only a fault is an error.
+func awaitKey(ctx context.Context, t driver.Table, key string, revision uint64, patience time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := t.Wait(ctx, key, revision); ctx.Err() == nil {
+		return err
+	}
+	return nil
 }
 
 func ignoreConflict(err error) error {

@@ -63,6 +63,26 @@ func (s wakeup) clear() {
 	}
 }
 
+// A broadcast wakes all who wait for a change. Its owner's mutex guards it, and the zero value is ready for use.
+type broadcast struct {
+	waiting chan struct{} // nil unless one waits
+}
+
+// next returns a channel that the next raise closes.
+func (b *broadcast) next() <-chan struct{} {
+	if b.waiting == nil {
+		b.waiting = make(chan struct{})
+	}
+	return b.waiting
+}
+
+func (b *broadcast) raise() {
+	if b.waiting != nil {
+		close(b.waiting)
+		b.waiting = nil
+	}
+}
+
 // An outcome passes the result of another goroutine's work to those who wait for it.
 type outcome struct {
 	once     sync.Once
