@@ -24,18 +24,6 @@ func (s *session) evictExpired() {
 	}
 }
 
-// after yields the other members, starting behind the one with the lease and wrapping around.
-func (v *rosterView) after(lease string) iter.Seq[membership] {
-	return func(yield func(membership) bool) {
-		i, listed := v.index[lease]
-		for n := 1; listed && n < len(v.Members); n++ {
-			if !yield(v.Members[(i+n)%len(v.Members)]) {
-				return
-			}
-		}
-	}
-}
-
 // A leaseMonitor remembers how long leases have stood still.
 type leaseMonitor struct {
 	*group

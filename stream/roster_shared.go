@@ -3,7 +3,6 @@ package stream
 import (
 	"context"
 	"errors"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -27,101 +26,12 @@ type sharedRoster struct {
 	view     *rosterView // empty until the roster is first read
 }
 
-// A rosterView is one version of a roster. It is shared, so nobody changes it.
-type rosterView struct {
-	roster
-	revision uint64
-	index    map[string]int // of Members, by lease
-
-	// retries ends with the first later version whose policy does not have the sameRetries.
-	retries    context.Context
-	endRetries context.CancelFunc
-}
-
-// untilNewRetries returns a context that also ends when the settings for waiting records have left those of the view.
-func (v *rosterView) untilNewRetries(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	stop := context.AfterFunc(v.retries, cancel)
-	return ctx, func() {
-		stop()
-		cancel()
-	}
-}
-
 type rosterEdit struct {
 	ctx    context.Context
 	change func(*roster) error
 	done   chan struct{} // closed once the fields below are final
 	view   *rosterView
 	err    error
-}
-
-// sharedRosters has a sharedRoster for each group with sessions in an engine.
-type sharedRosters struct {
-	mu      sync.Mutex
-	byGroup map[sharedRosterKey]*sharedRoster
-}
-
-// A copy of a stream has the same group IDs, so the key names the stream too.
-type sharedRosterKey struct {
-	stream string
-	group  groupID
-}
-
-// attach returns the shared roster of the session's group, and starts it if need be.
-func (all *sharedRosters) attach(s *session) *sharedRoster {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	key := sharedRosterKey{s.store.name, s.id}
-	sr := all.byGroup[key]
-	if sr == nil {
-		ctx, stop := context.WithCancel(context.Background())
-		sr = &sharedRoster{
-			group: s.group, queued: newWakeup(), stop: stop, done: make(chan struct{}),
-			sessions: map[string]*session{}, view: new(rosterView),
-		}
-		if all.byGroup == nil {
-			all.byGroup = map[sharedRosterKey]*sharedRoster{}
-		}
-		all.byGroup[key] = sr
-		go sr.run(ctx)
-	}
-	sr.mu.Lock()
-	defer sr.mu.Unlock()
-	sr.sessions[s.membership.Lease] = s
-	return sr
-}
-
-// detach undoes attach. The last session stops the shared roster, and waits for it.
-func (all *sharedRosters) detach(s *session) {
-	sr := s.roster
-	all.mu.Lock()
-	sr.mu.Lock()
-	delete(sr.sessions, s.membership.Lease)
-	last := len(sr.sessions) == 0
-	sr.mu.Unlock()
-	if last {
-		delete(all.byGroup, sharedRosterKey{s.store.name, s.id})
-	}
-	all.mu.Unlock()
-	if last {
-		sr.stop()
-		<-sr.done
-	}
-}
-
-// share has the group's sessions in this engine adopt the settings that a handle has just been
-// opened with. If it fails they do so a little later, as those of other engines do.
-func (all *sharedRosters) share(ctx context.Context, g *group) {
-	all.mu.Lock()
-	sr := all.byGroup[sharedRosterKey{g.store.name, g.id}]
-	all.mu.Unlock()
-	if sr == nil {
-		return
-	}
-	if view := sr.latest(); view.revision != 0 && !reflect.DeepEqual(view.Policy, g.opened) {
-		_, _ = sr.edit(ctx, func(*roster) error { return errUnchanged })
-	}
 }
 
 // latest returns the newest view, which includes every edit that has succeeded.
