@@ -41,52 +41,52 @@ type partitionClaim struct {
 }
 
 func (s *session) startClaim(p int, epoch uint64) *partitionClaim {
-	l := &partitionClaim{session: s, partition: p, epoch: epoch, key: s.id.cursorKey(p), done: make(chan struct{}), saving: newGate()}
-	l.ctx, l.revoke = context.WithCancel(s.open)
-	s.store.engine.claims.Store(l.key, l)
+	pc := &partitionClaim{session: s, partition: p, epoch: epoch, key: s.id.cursorKey(p), done: make(chan struct{}), saving: newGate()}
+	pc.ctx, pc.revoke = context.WithCancel(s.open)
+	s.store.engine.claims.Store(pc.key, pc)
 	s.running.Add(1)
-	go l.run()
-	return l
+	go pc.run()
+	return pc
 }
 
-func (l *partitionClaim) run() {
-	s := l.session
-	defer s.claimEnded.raise()
-	defer close(l.done)
+func (pc *partitionClaim) run() {
+	s := pc.session
+	defer s.changed.raise()
+	defer close(pc.done)
 	defer s.ended()
 	defer s.running.Add(-1)
-	defer s.store.engine.claims.CompareAndDelete(l.key, l)
-	defer l.revoke()
+	defer s.store.engine.claims.CompareAndDelete(pc.key, pc)
+	defer pc.revoke()
 
-	err := s.store.retry(l.ctx, l.acquire)
-	if err == nil && l.ctx.Err() == nil {
-		l.timer = time.AfterFunc(time.Hour, l.onTimer)
-		l.timer.Stop()
-		err = s.work(l)
-		l.busy.Store(false)
-		l.timer.Stop()
+	err := s.store.retry(pc.ctx, pc.acquire)
+	if err == nil && pc.ctx.Err() == nil {
+		pc.timer = time.AfterFunc(time.Hour, pc.onTimer)
+		pc.timer.Stop()
+		err = s.work(pc)
+		pc.busy.Store(false)
+		pc.timer.Stop()
 	}
-	defer s.store.engine.suspects.exit(l)
-	l.letGo()
+	defer s.store.engine.suspects.exit(pc)
+	pc.letGo()
 	if !terminal(err) {
-		err = l.commit()
+		err = pc.commit()
 	}
 	if terminal(err) {
 		s.abort(err)
 	}
 }
 
-func (l *partitionClaim) ended() bool {
+func (pc *partitionClaim) ended() bool {
 	select {
-	case <-l.done:
+	case <-pc.done:
 		return true
 	default:
 		return false
 	}
 }
 
-func (l *partitionClaim) errNotOwner() error {
-	return fmt.Errorf("%w: partition %d has a new owner", ErrNotOwner, l.partition)
+func (pc *partitionClaim) errNotOwner() error {
+	return fmt.Errorf("%w: partition %d has a new owner", ErrNotOwner, pc.partition)
 }
 
 // errNoCursor explains why a partition's cursor is absent.
@@ -97,91 +97,91 @@ func (g *group) errNoCursor(ctx context.Context, p int) error {
 
 // acquire fences off earlier holders, and learns where they stopped. A
 // revocation does not cut it short: a mark that is left behind would look like a death.
-func (l *partitionClaim) acquire() error {
-	s, ctx := l.session, l.session.life
-	if err := l.ctx.Err(); err != nil {
+func (pc *partitionClaim) acquire() error {
+	s, ctx := pc.session, pc.session.life
+	if err := pc.ctx.Err(); err != nil {
 		return err
 	}
-	if err := l.saving.enter(ctx); err != nil {
+	if err := pc.saving.enter(ctx); err != nil {
 		return err
 	}
-	defer l.saving.exit()
-	c, revision, err := update(ctx, s.store.table, l.key, func(c *cursor, exists bool) error {
+	defer pc.saving.exit()
+	c, revision, err := update(ctx, s.store.table, pc.key, func(c *cursor, exists bool) error {
 		switch {
 		case !exists:
-			return s.errNoCursor(ctx, l.partition)
-		case c.Epoch > l.epoch:
-			return l.errNotOwner()
-		case c.Epoch < l.epoch && c.Held:
-			b, err := s.store.partitions[l.partition].Bounds(ctx)
+			return s.errNoCursor(ctx, pc.partition)
+		case c.Epoch > pc.epoch:
+			return pc.errNotOwner()
+		case c.Epoch < pc.epoch && c.Held:
+			b, err := s.store.partitions[pc.partition].Bounds(ctx)
 			if err != nil {
 				return err
 			}
 			c.inheritCrash(b.Next)
 		}
-		c.Epoch, c.Held, c.Blocked = l.epoch, true, false
+		c.Epoch, c.Held, c.Blocked = pc.epoch, true, false
 		return nil
 	})
 	if err == nil {
-		l.saved, l.revision = c, revision
-		l.set(&c)
+		pc.saved, pc.revision = c, revision
+		pc.set(&c)
 	}
 	return err
 }
 
 // abandon leaves the cursor as a dead member would, with the offsets below until in doubt.
-func (l *partitionClaim) abandon(until uint64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.abandoned = true; l.at.Suspect == 0 {
-		l.at.Suspect = until
+func (pc *partitionClaim) abandon(until uint64) {
+	pc.mu.Lock()
+	defer pc.mu.Unlock()
+	if pc.abandoned = true; pc.at.Suspect == 0 {
+		pc.at.Suspect = until
 	}
 }
 
 // letGo makes the claim's last commit say that its member did not die.
-func (l *partitionClaim) letGo() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.at.Blocked = false; !l.abandoned {
-		l.at.Held, l.at.Trying = false, false
+func (pc *partitionClaim) letGo() {
+	pc.mu.Lock()
+	defer pc.mu.Unlock()
+	if pc.at.Blocked = false; !pc.abandoned {
+		pc.at.Held, pc.at.Trying = false, false
 	}
 }
 
-func (l *partitionClaim) set(at *cursor) {
-	l.mu.Lock()
-	l.at = *at
-	l.mu.Unlock()
+func (pc *partitionClaim) set(at *cursor) {
+	pc.mu.Lock()
+	pc.at = *at
+	pc.mu.Unlock()
 }
 
-func (l *partitionClaim) cursor() cursor {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	at := l.at
-	at.Next = max(at.Next, l.next.Load())
-	at.Blocked = at.Blocked || l.blocked > 0
+func (pc *partitionClaim) cursor() cursor {
+	pc.mu.Lock()
+	defer pc.mu.Unlock()
+	at := pc.at
+	at.Next = max(at.Next, pc.next.Load())
+	at.Blocked = at.Blocked || pc.blocked > 0
 	return at
 }
 
 // readCursor returns the Next and Lost that the claim will have once all that it has read is settled.
-func (l *partitionClaim) readCursor() cursor {
-	at := l.cursor()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.read.Next > at.Next {
-		return l.read
+func (pc *partitionClaim) readCursor() cursor {
+	at := pc.cursor()
+	pc.mu.Lock()
+	defer pc.mu.Unlock()
+	if pc.read.Next > at.Next {
+		return pc.read
 	}
 	return at
 }
 
 // reader returns a reader at the claim's place.
-func (l *partitionClaim) reader() driver.Reader {
-	return l.session.store.partitions[l.partition].Reader(l.cursor().Next, driver.NoEnd)
+func (pc *partitionClaim) reader() driver.Reader {
+	return pc.session.store.partitions[pc.partition].Reader(pc.cursor().Next, driver.NoEnd)
 }
 
 // reach moves at up to the entry that was read next.
-func (l *partitionClaim) reach(at *cursor, e *driver.Entry) {
+func (pc *partitionClaim) reach(at *cursor, e *driver.Entry) {
 	if gap := at.reach(e.Offset); gap > 0 {
-		l.session.logGap(Position{l.partition, e.Offset}, gap)
+		pc.session.logGap(Position{pc.partition, e.Offset}, gap)
 	}
 }
 
@@ -192,8 +192,8 @@ func (g *group) logGap(p Position, gap uint64) {
 	}
 }
 
-func (l *partitionClaim) block(n int) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.blocked += n
+func (pc *partitionClaim) block(n int) {
+	pc.mu.Lock()
+	defer pc.mu.Unlock()
+	pc.blocked += n
 }

@@ -79,9 +79,9 @@ func (s *store) shrink(ctx context.Context, limit, keep uint64) error {
 		if err != nil || b.Next-b.First <= limit {
 			return err
 		}
-		h, err := s.trim(ctx, p, b.Next-limit, b.Next-keep)
-		if err == nil && h != nil {
-			err = fmt.Errorf("lowering MaxEvents to %d: %w", limit, h.err(p))
+		bl, err := s.trim(ctx, p, b.Next-limit, b.Next-keep)
+		if err == nil && bl != nil {
+			err = fmt.Errorf("lowering MaxEvents to %d: %w", limit, bl.err(p))
 		}
 		return err
 	})

@@ -36,12 +36,12 @@ func (g *Group[T]) Consume(ctx context.Context, h eventbus.Handler[Record[T]], o
 	case h == nil:
 		return invalid("nil handler")
 	}
-	work := func(l *partitionClaim) error {
-		c := &consumer[T]{group: g, handler: h, claim: l}
-		if err := g.redeliver(l, c.receiveLetter); err != nil {
+	work := func(pc *partitionClaim) error {
+		c := &consumer[T]{group: g, handler: h, claim: pc}
+		if err := g.redeliver(pc, c.receiveLetter); err != nil {
 			return err
 		}
-		return g.deliver(l, c)
+		return g.deliver(pc, c)
 	}
 
 	for ctx.Err() == nil {

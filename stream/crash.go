@@ -40,35 +40,35 @@ func (c *cursor) inheritCrash(end uint64) {
 }
 
 // suspected reports whether the call for the event at c is to be counted. That
-// goes on after a killer is found, since there may be a second.
+// goes on after an event that kills is found, since there may be a second.
 func (c *cursor) suspected(tolerance uint8) bool { return c.Placed || c.Unplaced >= tolerance }
 
 func (c *cursor) dropSuspicion() { c.Suspect, c.Unplaced, c.Placed, c.Trying = 0, 0, false, false }
 
 // beginCountedCall is begin for a suspect event.
-func (l *partitionClaim) beginCountedCall(a *attempt) (failure, err error) {
-	s := l.session
+func (pc *partitionClaim) beginCountedCall(a *attempt) (failure, err error) {
+	s := pc.session
 	limit := uint32(min(max(s.policy().Attempts, minCrashes), Forever))
 	if a.at.Crashes >= limit {
 		return Permanent(fmt.Errorf("%d members died while handling the event", a.at.Crashes)), nil
 	}
 	a.place(a.at)
 	last := a.at.Crashes+uint32(a.at.Unplaced)+1 >= limit
-	if err := s.store.engine.suspects.enter(l.ctx, l, last, s.membership.Timeout); err != nil {
+	if err := s.store.engine.suspects.enter(pc.ctx, pc, last, s.membership.Timeout); err != nil {
 		return nil, err
 	}
 	a.at.Trying = true
 	a.place(a.at)
-	return nil, firstError(l.commit(), l.ctx.Err())
+	return nil, firstError(pc.commit(), pc.ctx.Err())
 }
 
 // endCountedCall follows a counted call whose outcome has been placed. After a
 // last chance it commits first, so that another event's kill is not charged to this one.
-func (l *partitionClaim) endCountedCall() error {
-	suspects := &l.session.store.engine.suspects
-	defer suspects.exit(l)
-	if suspects.isAlone(l) {
-		return l.commit()
+func (pc *partitionClaim) endCountedCall() error {
+	suspects := &pc.session.store.engine.suspects
+	defer suspects.exit(pc)
+	if suspects.isAlone(pc) {
+		return pc.commit()
 	}
 	return nil
 }
@@ -85,9 +85,9 @@ type suspectCalls struct {
 
 // enter waits for the claim's turn. Calls that have kept it waiting for as long
 // as patience are disregarded, since they may be waiting for this one.
-func (c *suspectCalls) enter(ctx context.Context, l *partitionClaim, alone bool, patience time.Duration) error {
+func (c *suspectCalls) enter(ctx context.Context, pc *partitionClaim, alone bool, patience time.Duration) error {
 	for {
-		changed := c.tryEnter(l, alone)
+		changed := c.tryEnter(pc, alone)
 		if changed == nil {
 			return nil
 		}
@@ -101,8 +101,8 @@ func (c *suspectCalls) enter(ctx context.Context, l *partitionClaim, alone bool,
 	}
 }
 
-// tryEnter returns nil, or else when to try again.
-func (c *suspectCalls) tryEnter(l *partitionClaim, alone bool) <-chan struct{} {
+// tryEnter returns nil if the claim has entered, and otherwise a channel that says when to try again.
+func (c *suspectCalls) tryEnter(pc *partitionClaim, alone bool) <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.alone != nil || alone && len(c.running) > 0 {
@@ -111,24 +111,24 @@ func (c *suspectCalls) tryEnter(l *partitionClaim, alone bool) <-chan struct{} {
 	if c.running == nil {
 		c.running = map[*partitionClaim]struct{}{}
 	}
-	if c.running[l] = struct{}{}; alone {
-		c.alone = l
+	if c.running[pc] = struct{}{}; alone {
+		c.alone = pc
 	}
 	return nil
 }
 
-func (c *suspectCalls) isAlone(l *partitionClaim) bool {
+func (c *suspectCalls) isAlone(pc *partitionClaim) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.alone == l
+	return c.alone == pc
 }
 
 // exit ends the claim's call, if it has one.
-func (c *suspectCalls) exit(l *partitionClaim) {
+func (c *suspectCalls) exit(pc *partitionClaim) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if _, ok := c.running[l]; ok {
-		delete(c.running, l)
+	if _, ok := c.running[pc]; ok {
+		delete(c.running, pc)
 		c.wakeLocked()
 	}
 }

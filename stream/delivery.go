@@ -48,8 +48,8 @@ type receiver[T any] interface {
 }
 
 // deliver gives the claim's records to a receiver until the claim is revoked.
-func (g *Group[T]) deliver(l *partitionClaim, to receiver[T]) (err error) {
-	d := &delivery[T]{group: g, claim: l, receiver: to, reader: l.reader(), at: l.cursor()}
+func (g *Group[T]) deliver(pc *partitionClaim, to receiver[T]) (err error) {
+	d := &delivery[T]{group: g, claim: pc, receiver: to, reader: pc.reader(), at: pc.cursor()}
 	defer d.reader.Close()
 	d.at.Unplaced = min(d.at.Unplaced, to.tolerance())
 	// User code may end the goroutine. The next carries on from the same event.
@@ -93,12 +93,12 @@ func (d *delivery[T]) read() (err error) {
 
 // settle returns nil once the entry has been received, filtered out or made a dead letter.
 func (d *delivery[T]) settle(a *attempt) error {
-	l := d.claim
-	l.reach(&d.at, a.entry)
+	pc := d.claim
+	pc.reach(&d.at, a.entry)
 	for {
 		counted, failure, err := false, errGoexit, error(nil)
 		if a.unseen = false; !d.calling {
-			if failure, err = l.begin(a); err != nil {
+			if failure, err = pc.begin(a); err != nil {
 				return err
 			}
 			if counted = d.at.Trying; failure == nil {
@@ -110,9 +110,9 @@ func (d *delivery[T]) settle(a *attempt) error {
 			if err := d.receiver.passed(&d.at); err != nil || !counted {
 				return err
 			}
-			return l.endCountedCall()
+			return pc.endCountedCall()
 		}
-		if again, err := l.fail(a, failure); err != nil || !again {
+		if again, err := pc.fail(a, failure); err != nil || !again {
 			return err
 		}
 	}

@@ -134,8 +134,8 @@ func (e *Engine) unregister(s *session) {
 // claim returns the claim that this engine runs on a cursor, or nil.
 func (e *Engine) claim(cursorKey string) *partitionClaim {
 	found, _ := e.claims.Load(cursorKey)
-	l, _ := found.(*partitionClaim)
-	return l
+	pc, _ := found.(*partitionClaim)
+	return pc
 }
 
 // fate tells what the engine knows of a lease without watching it.

@@ -60,19 +60,19 @@ type blocker struct {
 	revision uint64
 }
 
-func (h blocker) err(p int) error {
+func (bl blocker) err(p int) error {
 	const remedy = "raise MaxEvents, or set OnFull to DropOldest"
-	if h.group.ID == "" {
+	if bl.group.ID == "" {
 		return fmt.Errorf("%w: partition %d has no group to read it: add a group, %s", ErrFull, p, remedy)
 	}
 	return fmt.Errorf("%w: group %q has yet to handle the oldest events of partition %d: run or delete the group, %s",
-		ErrFull, h.group.Name, p, remedy)
+		ErrFull, bl.group.Name, p, remedy)
 }
 
 // slowest reads the partition's floor, and finds the group that is furthest behind.
-func (s *store) slowest(ctx context.Context, p int) (f floor, revision uint64, h blocker, err error) {
+func (s *store) slowest(ctx context.Context, p int) (f floor, revision uint64, bl blocker, err error) {
 	if f, revision, err = load[floor](ctx, s.table, floorKey(p)); err != nil {
-		return f, 0, h, err
+		return f, 0, bl, err
 	}
 	groups := make([]blocker, len(f.Groups))
 	err = s.engine.each(len(groups), func(i int) error {
@@ -81,13 +81,13 @@ func (s *store) slowest(ctx context.Context, p int) (f floor, revision uint64, h
 		groups[i] = blocker{f.Groups[i], c.Next, key, revision}
 		return err
 	})
-	h = blocker{key: floorKey(p), revision: revision}
+	bl = blocker{key: floorKey(p), revision: revision}
 	for i, g := range groups {
-		if i == 0 || g.handled < h.handled {
-			h = g
+		if i == 0 || g.handled < bl.handled {
+			bl = g
 		}
 	}
-	return f, revision, h, err
+	return f, revision, bl, err
 }
 
 // trim removes events that every group has handled: all below need, and as
@@ -95,18 +95,18 @@ func (s *store) slowest(ctx context.Context, p int) (f floor, revision uint64, h
 // and returns what is in the way.
 func (s *store) trim(ctx context.Context, p int, need, want uint64) (*blocker, error) {
 	for ctx.Err() == nil {
-		f, revision, h, err := s.slowest(ctx, p)
+		f, revision, bl, err := s.slowest(ctx, p)
 		if err != nil {
 			return nil, err
 		}
-		if h.handled < need {
-			if dropped, err := s.dropIfDeleted(ctx, p, h.group); !dropped || err != nil {
-				return &h, err
+		if bl.handled < need {
+			if dropped, err := s.dropIfDeleted(ctx, p, bl.group); !dropped || err != nil {
+				return &bl, err
 			}
 			continue
 		}
 
-		before := min(want, h.handled)
+		before := min(want, bl.handled)
 		f.Offset = max(f.Offset, before)
 		data, err := json.Marshal(f)
 		if err == nil {

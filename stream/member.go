@@ -172,9 +172,9 @@ func (m *Member[T]) Commit(ctx context.Context, through ...Position) (err error)
 			letters = append(letters, stored)
 			continue
 		}
-		l, err := m.commitLocked(p)
-		if err == nil && !slices.Contains(claims, l) {
-			claims = append(claims, l)
+		pc, err := m.commitLocked(p)
+		if err == nil && !slices.Contains(claims, pc) {
+			claims = append(claims, pc)
 		}
 		refusal = firstError(refusal, err)
 	}
@@ -198,12 +198,12 @@ func (m *Member[T]) commitLocked(p Position) (*partitionClaim, error) {
 		return b.claim, b.commitLocked(p.Offset)
 	}
 	// A commit that is repeated for want of an answer may itself have let the partition move.
-	if l := m.former[p.Partition]; l != nil && p.Offset < l.cursor().Next {
-		return l, nil
+	if pc := m.former[p.Partition]; pc != nil && p.Offset < pc.cursor().Next {
+		return pc, nil
 	}
 	// Or it was that of a requeued letter, and the claim has yet to read the log.
-	if l := m.group.store.engine.claim(m.group.id.cursorKey(p.Partition)); l != nil && l.session == m.session && m.errLocked() == nil && p.Offset < l.cursor().Next {
-		return l, nil
+	if pc := m.group.store.engine.claim(m.group.id.cursorKey(p.Partition)); pc != nil && pc.session == m.session && m.errLocked() == nil && p.Offset < pc.cursor().Next {
+		return pc, nil
 	}
 	return nil, err
 }

@@ -19,7 +19,7 @@ type pollBuffer[T any] struct {
 	settled wakeup // a record was committed or failed
 	emptied wakeup // the queue's last record has gone
 
-	// The delivery's own.
+	// Used only by the delivery's goroutine.
 	received []pending[T] // not yet in the queue
 	ahead    readAhead
 
@@ -108,8 +108,8 @@ func (b *pollBuffer[T]) passed(at *cursor) error {
 	return nil
 }
 
-// stopCounting gives up the search for a killer, unless the one record in the queue has been settled.
-// With several in the caller's hands, a death could be charged to none of them.
+// stopCounting gives up the search for the event that kills members (see crash.go), unless the one record in
+// the queue has been settled. With several in the caller's hands, a death could be charged to none of them.
 func (b *pollBuffer[T]) stopCounting(at *cursor) bool {
 	b.member.mu.Lock()
 	defer b.member.mu.Unlock()
@@ -181,14 +181,14 @@ func (b *pollBuffer[T]) hasReady() bool {
 	return b.readyLocked() > 0
 }
 
-// behindLocked reports whether a read would add to those records without waiting.
+// behindLocked reports whether a read would add to the ready records without waiting.
 func (b *pollBuffer[T]) behindLocked(ctx context.Context) bool {
-	l, s := b.claim, b.claim.session.store
-	at := l.cursor()
+	pc, s := b.claim, b.claim.session.store
+	at := pc.cursor()
 	if b.haltedLocked() || len(b.queue) >= s.settings.MaxEvents || at.Blocked || at.Trying || b.head.RetryAt != 0 {
 		return false
 	}
-	bounds, err := s.partitions[l.partition].Bounds(ctx)
+	bounds, err := s.partitions[pc.partition].Bounds(ctx)
 	return err == nil && max(b.head.Next, bounds.First) < bounds.Next
 }
 
@@ -259,7 +259,7 @@ func (b *pollBuffer[T]) failLocked(offset uint64, cause error) (*pendingFailure,
 // settleFailure takes a failed record, if there is one, to its next attempt or
 // its dead letter. Meanwhile it alone moves the claim.
 func (b *pollBuffer[T]) settleFailure() error {
-	m, l := b.member, b.claim
+	m, pc := b.member, b.claim
 	m.mu.Lock()
 	f := b.failure
 	if f == nil {
@@ -269,10 +269,10 @@ func (b *pollBuffer[T]) settleFailure() error {
 	p := b.queue[0]
 	m.mu.Unlock()
 
-	a := attempt{entry: &p.entry, at: &p.at, place: l.set, tolerance: b.tolerance(), report: f.report}
-	again, err := l.fail(&a, f.cause)
+	a := attempt{entry: &p.entry, at: &p.at, place: pc.set, tolerance: b.tolerance(), report: f.report}
+	again, err := pc.fail(&a, f.cause)
 	if again && err == nil {
-		_, err = l.begin(&a) // its count of deaths is as it was when it was polled
+		_, err = pc.begin(&a) // its count of deaths is as it was when it was polled
 	}
 
 	m.mu.Lock()
@@ -280,11 +280,11 @@ func (b *pollBuffer[T]) settleFailure() error {
 	b.dropLocked(int(p.at.Next - p.entry.Offset)) // the record, if it is now a dead letter
 	m.mu.Unlock()
 	if !again && err == nil {
-		err = l.commit()
+		err = pc.commit()
 	}
 	if err != nil {
 		// If the session has ended, why it did says more than that a call was cancelled.
-		f.report(firstError(context.Cause(l.session.open), err))
+		f.report(firstError(context.Cause(pc.session.open), err))
 	}
 	f.report(nil)
 	return err

@@ -21,17 +21,17 @@ type letterOffer[T any] struct {
 }
 
 // offer is a Member's letterReceiver.
-func (m *Member[T]) offer(l *partitionClaim, r *Record[T], settle func(failure error) error) error {
-	o := &letterOffer[T]{claim: l, record: r, answered: newWakeup(), stored: newOutcome()}
+func (m *Member[T]) offer(pc *partitionClaim, r *Record[T], settle func(failure error) error) error {
+	o := &letterOffer[T]{claim: pc, record: r, answered: newWakeup(), stored: newOutcome()}
 	m.mu.Lock()
-	m.offers[l.partition] = o
+	m.offers[pc.partition] = o
 	m.changed.raise()
 	m.mu.Unlock()
 
 	select {
 	case <-o.answered:
-	case <-l.ctx.Done():
-		_ = m.awaitHandOver(l, o.answered, func() error { return nil }, func() bool { return !o.polled || o.settled })
+	case <-pc.ctx.Done():
+		_ = m.awaitHandOver(pc, o.answered, func() error { return nil }, func() bool { return !o.polled || o.settled })
 	}
 
 	// Until its outcome is stored, the offer stays for a Commit or Fail that is repeated.
@@ -41,7 +41,7 @@ func (m *Member[T]) offer(l *partitionClaim, r *Record[T], settle func(failure e
 		m.withdrawLocked(o)
 	}
 	m.mu.Unlock()
-	switch open := l.session.open; {
+	switch open := pc.session.open; {
 	case settled:
 		err := settle(o.failure)
 		m.mu.Lock()
@@ -55,7 +55,7 @@ func (m *Member[T]) offer(l *partitionClaim, r *Record[T], settle func(failure e
 	case polled && errors.Is(context.Cause(open), errEvicted):
 		return errAbandoned
 	}
-	return l.ctx.Err()
+	return pc.ctx.Err()
 }
 
 func (m *Member[T]) withdrawLocked(o *letterOffer[T]) {

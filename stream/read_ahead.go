@@ -28,7 +28,7 @@ type pollBudget struct {
 	freed broadcast // used has fallen
 }
 
-// tryTake returns nil, or else when to try again.
+// tryTake returns nil if it has taken the bytes, and otherwise a channel that says when to try again.
 func (b *pollBudget) tryTake(bytes int) <-chan struct{} {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -62,7 +62,7 @@ type readAhead struct {
 	budget    *pollBudget
 	overdraft *overdraft
 	inUse     func() bool // reports whether the partition has records to poll
-	bytes     int         // received since the last read began; the delivery's own
+	bytes     int         // received since the last read began; used only by the delivery's goroutine
 
 	mu      sync.Mutex
 	charged int
@@ -72,15 +72,15 @@ type readAhead struct {
 
 // reserve returns when the partition may read from the given offset.
 func (r *readAhead) reserve(next uint64) error {
-	l, s, guess := r.claim, r.claim.session.store, r.bytes
+	pc, s, guess := r.claim, r.claim.session.store, r.bytes
 	r.release()
 	if r.bytes = 0; s.engine.inMemory() || guess <= smallBatch && r.tryCharge(guess) == nil {
 		return nil
 	}
 	// A read that waits for new events must not keep others waiting.
 	var b driver.Bounds
-	err := s.retry(l.ctx, func() (err error) {
-		b, err = s.partitions[l.partition].Bounds(l.ctx)
+	err := s.retry(pc.ctx, func() (err error) {
+		b, err = s.partitions[pc.partition].Bounds(pc.ctx)
 		return err
 	})
 	if err != nil || max(next, b.First) >= b.Next || r.tryCharge(guess) == nil {
@@ -110,7 +110,7 @@ func (r *readAhead) awaitRoom(bytes int) error {
 	return ctx.Err()
 }
 
-// tryCharge returns nil, or else when to try again.
+// tryCharge is tryTake on the partition's behalf.
 func (r *readAhead) tryCharge(bytes int) <-chan struct{} {
 	freed := r.budget.tryTake(bytes)
 	if freed == nil {

@@ -21,20 +21,20 @@ type letterReceiver[T any] func(r *Record[T], settle func(failure error) error) 
 var errAbandoned = errors.New("the member fell silent with a requeued letter")
 
 // redeliver returns nil once the partition has no requeued letters that were announced before the claim began.
-func (g *Group[T]) redeliver(l *partitionClaim, receive letterReceiver[T]) error {
-	s, key := l.session, g.id.requeuedKey(l.partition)
+func (g *Group[T]) redeliver(pc *partitionClaim, receive letterReceiver[T]) error {
+	s, key := pc.session, g.id.requeuedKey(pc.partition)
 	var index requeueIndex
 	var revision uint64
-	err := s.store.retry(l.ctx, func() (err error) {
-		index, revision, err = load[requeueIndex](l.ctx, s.store.table, key)
+	err := s.store.retry(pc.ctx, func() (err error) {
+		index, revision, err = load[requeueIndex](pc.ctx, s.store.table, key)
 		return err
 	})
 	if err != nil || revision == 0 {
 		return err
 	}
-	d := redelivery[T]{g, l, receive, g.newRemoval(len(index.Offsets))}
+	d := redelivery[T]{g, pc, receive, g.newRemoval(len(index.Offsets))}
 	for i := 0; i < len(index.Offsets) && err == nil; i++ {
-		err = d.run(Position{l.partition, index.Offsets[i]})
+		err = d.run(Position{pc.partition, index.Offsets[i]})
 	}
 	if err := firstError(err, d.write(func() error { return d.removal.flush(s.life) })); err != nil {
 		return err

@@ -21,17 +21,17 @@ func (s *store) makeRoom(ctx context.Context, r *refusal) error {
 	p := r.partition
 	var committed blocker
 	for {
-		settings, h, err := s.trimForRoom(ctx, r)
+		settings, bl, err := s.trimForRoom(ctx, r)
 		switch {
 		case err != nil && ctx.Err() != nil:
 			return fmt.Errorf("%w: partition %d: %w", ErrFull, p, err)
-		case err != nil || h == nil:
+		case err != nil || bl == nil:
 			return err
 		case settings.OnFull != driver.Block:
-			if *h == committed || !s.commitEarly(ctx, h) {
-				return h.err(p)
+			if *bl == committed || !s.commitEarly(ctx, bl) {
+				return bl.err(p)
 			}
-			committed = *h
+			committed = *bl
 			continue
 		}
 
@@ -40,9 +40,9 @@ func (s *store) makeRoom(ctx context.Context, r *refusal) error {
 		if settings.MaxAge > 0 {
 			patience = min(patience, max(settings.MaxAge/8, time.Millisecond))
 		}
-		err = awaitKey(ctx, s.table, h.key, h.revision, patience)
+		err = awaitKey(ctx, s.table, bl.key, bl.revision, patience)
 		if ctx.Err() != nil {
-			return fmt.Errorf("%w: %w", ctx.Err(), h.err(p))
+			return fmt.Errorf("%w: %w", ctx.Err(), bl.err(p))
 		}
 		if err != nil {
 			return err
@@ -53,15 +53,15 @@ func (s *store) makeRoom(ctx context.Context, r *refusal) error {
 // commitEarly commits what a member in this engine has handled of the blocker's
 // partition, and reports whether there was anything. Commits are batched, and
 // an append should not be refused for the sake of events that are done with.
-func (s *store) commitEarly(ctx context.Context, h *blocker) bool {
-	l := s.engine.claim(h.key)
-	return l != nil && l.cursor().Next > h.handled && l.saveOrAbort(ctx) == nil
+func (s *store) commitEarly(ctx context.Context, bl *blocker) bool {
+	pc := s.engine.claim(bl.key)
+	return pc != nil && pc.cursor().Next > bl.handled && pc.saveOrAbort(ctx) == nil
 }
 
 // trimForRoom frees up to a sixteenth of a full partition: enough to spread
 // the cost over many appends, and little enough to leave history for replay.
 // Appenders take turns, so that one trim serves all who found it full.
-func (s *store) trimForRoom(ctx context.Context, r *refusal) (settings driver.Settings, h *blocker, err error) {
+func (s *store) trimForRoom(ctx context.Context, r *refusal) (settings driver.Settings, bl *blocker, err error) {
 	log := s.partitions[r.partition]
 	if err := log.trimming.enter(ctx); err != nil {
 		return settings, nil, err
@@ -81,6 +81,6 @@ func (s *store) trimForRoom(ctx context.Context, r *refusal) (settings driver.Se
 		r.roomAt = b.First
 		return settings, nil, nil
 	}
-	h, err = s.trim(ctx, r.partition, b.First+1, min(b.Next, b.First+max(uint64(r.entries), held/16)))
-	return settings, h, err
+	bl, err = s.trim(ctx, r.partition, b.First+1, min(b.Next, b.First+max(uint64(r.entries), held/16)))
+	return settings, bl, err
 }

@@ -184,7 +184,7 @@ func (sr *sharedRoster) publish(r roster, revision uint64) {
 	sr.view = view
 	wake := func(lease string) {
 		if s := sr.sessions[lease]; s != nil {
-			s.claimEnded.raise()
+			s.changed.raise()
 		}
 	}
 	for _, m := range old.Members {

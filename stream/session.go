@@ -22,10 +22,10 @@ type session struct {
 	open, life context.Context
 	stop, kill context.CancelCauseFunc
 
-	leaseRevision uint64                  // keepAlive's own
-	claims        map[int]*partitionClaim // supervise's own
+	leaseRevision uint64                  // used only by keepAlive
+	claims        map[int]*partitionClaim // used only by supervise
 	running       atomic.Int32            // claims that have not ended
-	claimEnded    wakeup                  // also raised when the roster or the session changes
+	changed       wakeup                  // wakes supervise: a claim has ended, or the roster or the session has changed
 
 	done     chan struct{}
 	leaveErr error // set before done is closed
@@ -43,7 +43,7 @@ func (g *group) join(ctx, parent context.Context, membership membership, work fu
 }
 
 func (g *group) startSession(ctx, parent context.Context, membership membership, work func(*partitionClaim) error, ended func()) (*session, error) {
-	s := &session{group: g, membership: membership, work: work, ended: ended, claims: map[int]*partitionClaim{}, claimEnded: newWakeup(), done: make(chan struct{})}
+	s := &session{group: g, membership: membership, work: work, ended: ended, claims: map[int]*partitionClaim{}, changed: newWakeup(), done: make(chan struct{})}
 	s.open, s.stop = context.WithCancelCause(parent)
 	s.life, s.kill = context.WithCancelCause(context.WithoutCancel(parent))
 	if err := g.store.engine.register(s); err != nil {

@@ -116,7 +116,7 @@ func Open[T any](ctx context.Context, e *Engine, name string, c Config[T]) (_ *S
 		return nil, err
 	}
 	s.rotation = e.rotation(name)
-	if err := e.each(len(s.partitions), func(p int) error { return s.repair(ctx, p) }); err != nil {
+	if err := e.each(len(s.partitions), func(p int) error { return s.rewindPastEnd(ctx, p) }); err != nil {
 		return nil, err
 	}
 	if err := s.configure(ctx, c.over); err != nil {

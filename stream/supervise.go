@@ -12,7 +12,7 @@ func (s *session) supervise() {
 	defer overdue.Wait()
 	overdue.Go(func() {
 		<-s.open.Done()
-		s.claimEnded.raise()
+		s.changed.raise()
 		_ = sleep(s.life, s.membership.Timeout)
 		s.kill(context.Cause(s.open))
 	})
@@ -25,7 +25,7 @@ func (s *session) supervise() {
 			return
 		}
 		select {
-		case <-s.claimEnded:
+		case <-s.changed:
 		case <-s.life.Done():
 			return
 		}

@@ -49,16 +49,16 @@ type wakeup chan struct{}
 
 func newWakeup() wakeup { return make(wakeup, 1) }
 
-func (s wakeup) raise() {
+func (w wakeup) raise() {
 	select {
-	case s <- struct{}{}:
+	case w <- struct{}{}:
 	default:
 	}
 }
 
-func (s wakeup) clear() {
+func (w wakeup) clear() {
 	select {
-	case <-s:
+	case <-w:
 	default:
 	}
 }

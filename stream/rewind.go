@@ -2,10 +2,10 @@ package stream
 
 import "context"
 
-// repair winds back groups that are past the end of a partition. A store that
+// rewindPastEnd moves back groups that are past the end of a partition. A store that
 // lost its last writes in a power cut gives their offsets out again, and the
 // groups would skip the new events.
-func (s *store) repair(ctx context.Context, p int) error {
+func (s *store) rewindPastEnd(ctx context.Context, p int) error {
 	f, _, err := load[floor](ctx, s.table, floorKey(p))
 	if err != nil || len(f.Groups) == 0 {
 		return err
