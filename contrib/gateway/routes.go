@@ -191,7 +191,11 @@ func (g *Gateway) run(rt *route, c *call) (err error) {
 		return err
 	}
 	defer end()
-	return rt.handle(g, c)
+	err = rt.handle(g, c)
+	if errors.Is(err, context.Canceled) && errors.Is(context.Cause(c.ctx), errClosing) {
+		return errClosing // and not how the engine took that
+	}
+	return err
 }
 
 // parseQuery refuses what it does not know, since a misspelt filter or key

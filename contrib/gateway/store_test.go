@@ -1,6 +1,7 @@
 package gateway_test
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"strings"
@@ -68,6 +69,23 @@ func TestFollowersTakeTurnsAtASlowStoreAndEachTurnHasItsFullTime(t *testing.T) {
 		clients.Wait()
 		assert.Equal(t, map[outcome]int{{"ready", 2 * time.Second}: turns, {"ready", 4 * time.Second}: turns, {"end", 3 * time.Second}: 1}, outcomes)
 	}, gateway.WithLimits(gateway.Limits{RequestTimeout: 3 * time.Second}))
+}
+
+func TestAFollowerThatIsAtTheStoreWhenTheGatewayClosesIsToldSo(t *testing.T) {
+	overLink(t, func(t *testing.T, s *site, link *faulty.Link) {
+		s.ok("PUT "+streamS, "")
+		link.Set(faulty.Faults{Before: func(string, string) error {
+			time.Sleep(200 * time.Millisecond)
+			return context.Canceled
+		}})
+		var closing sync.WaitGroup
+		defer closing.Wait()
+		closing.Go(func() {
+			time.Sleep(100 * time.Millisecond)
+			assert.NoError(t, s.gateway.Close())
+		})
+		s.open(eventsS).ends("closing")
+	})
 }
 
 func TestFollowersThatDoNotReadHoldNoTurn(t *testing.T) {
