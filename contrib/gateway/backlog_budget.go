@@ -5,35 +5,46 @@ import "sync"
 // freeBacklog is how much may wait for a follower without counting against the budget.
 const freeBacklog = 32 << 10
 
-// A backlogBudget bounds the live events that wait for followers, over all
-// streams. The followers of a stream share its events, so a stream counts as
-// the longest queue that any of them has had since none was behind.
+// A backlogBudget bounds the live events that wait for clients, over all feeds.
+// A crowd counts as the longest queue that any of its listeners has had since
+// none was behind.
 type backlogBudget struct {
 	limit int
 
-	mu    sync.Mutex
-	held  int
-	feeds map[*feed]*feedBacklog
+	mu     sync.Mutex
+	held   int
+	crowds map[crowd]*crowdBacklog
 }
 
-type feedBacklog struct {
+// A crowd is listeners whose queues share their events: the followers of a
+// stream, or the subscribers of a topic that were cut off at about the same event.
+type crowd struct {
+	feed    *feed
+	stretch int64 // of the topic's events, in which they were cut off
+}
+
+type crowdBacklog struct {
 	longest int
 	behind  map[*listener]struct{}
 }
 
-// allows reports whether a listener's queue may reach a weight.
-func (b *backlogBudget) allows(l *listener, weight int) bool {
+func newBacklogBudget(limit int) *backlogBudget {
+	return &backlogBudget{limit: limit, crowds: map[crowd]*crowdBacklog{}}
+}
+
+// allows reports whether a listener's queue may reach a weight. A listener's crowd must not change.
+func (b *backlogBudget) allows(l *listener, in crowd, weight int) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	f := b.feeds[l.feed]
+	f := b.crowds[in]
 	if f == nil {
-		f = &feedBacklog{behind: map[*listener]struct{}{}}
+		f = &crowdBacklog{behind: map[*listener]struct{}{}}
 	}
 	more := max(weight-f.longest, 0)
 	if b.held+more > b.limit || l.ctx.Err() != nil { // an ended listener may have been forgotten already
 		return false
 	}
-	b.feeds[l.feed], f.behind[l] = f, struct{}{}
+	b.crowds[in], f.behind[l], l.crowd = f, struct{}{}, in
 	b.held, f.longest = b.held+more, f.longest+more
 	l.behind.Store(true)
 	return true
@@ -46,9 +57,9 @@ func (b *backlogBudget) forget(l *listener) {
 	if !l.behind.Swap(false) {
 		return
 	}
-	f := b.feeds[l.feed]
+	f := b.crowds[l.crowd]
 	if delete(f.behind, l); len(f.behind) == 0 {
 		b.held -= f.longest
-		delete(b.feeds, l.feed)
+		delete(b.crowds, l.crowd)
 	}
 }

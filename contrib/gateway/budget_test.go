@@ -298,3 +298,38 @@ func TestAnEventThatCannotBeEncodedIsAGapAndLaterOnesArrive(t *testing.T) {
 		assert.Empty(t, s.stored("s", "from="+live.lastID))
 	})
 }
+
+func TestSubscribersThatAreCutOffKeepTheirQueuesWithinTheBudgetForBacklogs(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		// received returns how many events a client gets before it is told that it is too slow.
+		received := func(src *source, first int) (n int) {
+			for ; ; n++ {
+				e, err := src.read()
+				require.NoError(t, err)
+				if e.name == "end" {
+					assert.Contains(t, e.data, "too-slow")
+					return n
+				}
+				require.Equal(t, `{"value":`+padded(first+n, 10_000)+`}`, e.data)
+			}
+		}
+		for range 2 { // the budget is given back
+			var crowds [4][3]*source
+			for i := range crowds {
+				for j := range crowds[i] {
+					crowds[i][j] = s.listen(rawEvents)
+				}
+				for n := range 20 {
+					s.ok("POST "+rawEvents, padded(20*i+n, 10_000))
+					synctest.Wait()
+				}
+			}
+			for i, crowd := range crowds {
+				for _, src := range crowd {
+					assert.Equal(t, i < 2, received(src, 20*i) >= 10, "a crowd shares its events, and two crowds fit: crowd %d", i)
+				}
+			}
+			synctest.Wait()
+		}
+	}, gateway.WithLimits(gateway.Limits{Backlog: 100_000, Backlogs: 300_000}))
+}

@@ -276,6 +276,35 @@ func TestAnEventStreamEndsAtAWriteThatPanicsAndSkipsNothing(t *testing.T) {
 	}
 }
 
+// A hesitantWriter is a fragileWriter that stalls before it panics.
+type hesitantWriter struct{ fragileWriter }
+
+func (w hesitantWriter) Write(p []byte) (int, error) {
+	if bytes.Contains(p, []byte("poison")) {
+		time.Sleep(time.Second)
+	}
+	return w.fragileWriter.Write(p)
+}
+
+func TestAFollowerThatFellBehindDuringAWriteThatPanicsSkipsNothing(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		s.ok("PUT "+streamS, "")
+		w := httptest.NewRecorder()
+		var serving sync.WaitGroup
+		serving.Go(func() { s.gateway.ServeHTTP(hesitantWriter{fragileWriter{w}}, s.request("GET "+eventsS, "")) })
+		synctest.Wait()
+		s.ok("POST "+eventsS, `"poison"`)
+		synctest.Wait()
+		for range 10 {
+			s.ok("POST "+eventsS, `"after"`)
+		}
+		time.Sleep(2 * time.Second)
+		require.NoError(t, s.gateway.Close())
+		serving.Wait()
+		assert.NotContains(t, w.Body.String(), "after")
+	}, gateway.WithLimits(gateway.Limits{Backlog: 1000}))
+}
+
 // BenchmarkDelivery measures one event's way to one of 100 live clients on loopback.
 func BenchmarkDelivery(b *testing.B) {
 	const clients = 100

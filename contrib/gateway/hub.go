@@ -17,7 +17,6 @@ type hub struct {
 	topics  map[string]*outlet // named as the exposed ones are, for an inspector's sake
 	streams *outlet            // one for all, since a bus never forgets a topic
 	backlog int
-	budget  backlogBudget
 	running sync.WaitGroup
 	cutOff  atomic.Uint64 // subscribers of topics that fell too far behind
 
@@ -29,6 +28,7 @@ type hub struct {
 type outlet struct {
 	events *eventbus.Topic[*event]
 	byFeed *eventbus.Index[*event, *feed]
+	budget *backlogBudget // all topics share one
 }
 
 type feedKey struct {
@@ -47,6 +47,8 @@ type feed struct {
 	ctx   context.Context
 	stop  context.CancelCauseFunc
 
+	published atomic.Int64 // the weight of its events so far
+
 	// heads has, for each partition of a stream, an offset from which on no
 	// event has yet been published.
 	heads []atomic.Uint64
@@ -54,22 +56,22 @@ type feed struct {
 
 func newHub(topics iter.Seq[string], limits *Limits) (_ *hub, err error) {
 	h := &hub{bus: eventbus.New(), topics: map[string]*outlet{}, backlog: limits.Backlog, feeds: map[feedKey]*feed{}}
-	h.budget = backlogBudget{limit: limits.Backlogs, feeds: map[*feed]*feedBacklog{}}
+	budget := newBacklogBudget(limits.Backlogs)
 	for name := range topics {
-		if h.topics[name], err = h.newOutlet(name); err != nil {
+		if h.topics[name], err = h.newOutlet(name, budget); err != nil {
 			return nil, err
 		}
 	}
-	h.streams, err = h.newOutlet("gateway.streams")
+	h.streams, err = h.newOutlet("gateway.streams", newBacklogBudget(limits.Backlogs))
 	return h, err
 }
 
-func (h *hub) newOutlet(name string) (*outlet, error) {
+func (h *hub) newOutlet(name string, budget *backlogBudget) (*outlet, error) {
 	events, err := eventbus.NewTopic[*event](h.bus, name)
 	if err != nil {
 		return nil, err
 	}
-	return &outlet{events, eventbus.NewIndex(events, func(e *event) *feed { return e.feed })}, nil
+	return &outlet{events, eventbus.NewIndex(events, func(e *event) *feed { return e.feed }), budget}, nil
 }
 
 func (h *hub) outletFor(key feedKey) *outlet {
@@ -121,6 +123,7 @@ func (h *hub) wait() { h.running.Wait() }
 
 func (f *feed) publish(e *event) error {
 	e.feed = f
+	f.published.Add(int64(e.weight()))
 	_, err := f.events.Publish(context.Background(), e)
 	return err
 }

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,7 +34,8 @@ type listener struct {
 	feed   *feed
 	sub    *eventbus.Subscription
 	queued atomic.Int64 // the weight of the events in the queue
-	behind atomic.Bool  // it counts against the hub's budget
+	behind atomic.Bool  // it counts against the feed's budget
+	crowd  crowd        // guarded by that budget
 	ctx    context.Context
 	end    context.CancelCauseFunc
 	unlink func() bool
@@ -42,7 +44,8 @@ type listener struct {
 	// and after, the client is the request's, so lent is empty and then closed.
 	lent      chan audience
 	client    audience
-	unflushed int // events
+	unflushed int   // events
+	failure   error // of a write, which counts even if the listener had ended before
 }
 
 // flushEvery is how many events are written between flushes, when more wait.
@@ -59,37 +62,48 @@ func (f *feed) listen(c *call, to audience) (_ *listener, err error) {
 		return nil, err
 	}
 	l.unlink = context.AfterFunc(f.ctx, func() { l.end(context.Cause(f.ctx)) })
-	if f.key.stored() {
-		// A stalled write would keep the queue for long, and the store has its events.
-		context.AfterFunc(l.ctx, func() {
-			if l.fellBehind() {
-				l.leave()
-			}
-		})
-	}
+	// A slow client would keep the queue for long. The store has a stream's
+	// events, and a topic's are kept only if the budget has room for them.
+	context.AfterFunc(l.ctx, func() {
+		if l.fellBehind() && (f.key.stored() || !l.behind.Load()) {
+			l.leave()
+		}
+	})
 	return l, nil
 }
 
 func (l *listener) admit(e *event) bool {
 	weight := int64(e.weight())
 	before := l.queued.Add(weight) - weight
-	h, counted := l.feed.hub, l.feed.key.stored() && before > freeBacklog
-	if before > int64(h.backlog) || counted && !h.budget.allows(l, int(before+weight)) {
-		const shut = 1 << 62 // no later event may get in behind the hole
-		if l.queued.Swap(shut) < shut/2 && !l.feed.key.stored() {
-			h.cutOff.Add(1)
-		}
-		l.end(errBehind)
+	f := l.feed
+	counted := f.key.stored() && before > freeBacklog
+	if before > int64(f.hub.backlog) || counted && !f.budget.allows(l, crowd{feed: f}, int(before+weight)) {
+		l.cutOff(int(before))
 		return false
 	}
 	return true
+}
+
+// cutOff ends a listener that has fallen behind by a weight.
+func (l *listener) cutOff(weight int) {
+	const shut = 1 << 62 // no later event may get in behind the hole
+	if l.queued.Swap(shut) >= shut/2 {
+		return
+	}
+	if f := l.feed; !f.key.stored() {
+		f.hub.cutOff.Add(1)
+		// Until now its events were the topic's latest, which all subscribers share.
+		stretch := f.hub.backlog/4 + 1
+		f.budget.allows(l, crowd{f, f.published.Load() / int64(stretch)}, weight+stretch)
+	}
+	l.end(errBehind)
 }
 
 func (l *listener) handle(_ context.Context, e *event) error {
 	l.write(func(to audience) error {
 		last := l.queued.Add(-int64(e.weight())) == 0
 		if last && l.behind.Load() {
-			l.feed.hub.budget.forget(l)
+			l.feed.budget.forget(l)
 		}
 		to.deliver(e)
 		if l.unflushed++; !last && l.unflushed < flushEvery {
@@ -110,6 +124,7 @@ func (l *listener) write(f func(audience) error) {
 	err := errPanicked
 	defer func() {
 		if err != nil {
+			l.failure = err
 			l.end(err)
 			l.leave()
 		}
@@ -136,7 +151,7 @@ func (l *listener) relay() error {
 			})
 		case <-l.ctx.Done():
 			_ = l.sub.Shutdown(context.Background()) // only its context could fail it, and writes have deadlines
-			return context.Cause(l.ctx)
+			return cmp.Or(l.failure, context.Cause(l.ctx))
 		}
 	}
 }
@@ -154,5 +169,5 @@ func (l *listener) close() {
 // leave throws the queue away. The listener must have ended.
 func (l *listener) leave() {
 	l.sub.Unsubscribe()
-	l.feed.hub.budget.forget(l)
+	l.feed.budget.forget(l)
 }

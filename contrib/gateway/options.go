@@ -100,7 +100,9 @@ type Limits struct {
 	Backlog int
 
 	// Backlogs is the same for the followers of all streams together, who share
-	// each event: 32 MiB, or eight times Backlog if that is more.
+	// each event: 32 MiB, or eight times Backlog if that is more. As much again
+	// may wait for the subscribers of topics that are being disconnected. Beyond
+	// that, one loses what was waiting for it as well.
 	Backlogs int
 
 	// WriteTimeout is how long a write may wait for the client before it is
