@@ -16,7 +16,7 @@ import (
 type appender struct {
 	life   lifetime
 	spawn  func(func())
-	writer *writer // the goroutine's
+	writer *writer // used only by the goroutine
 
 	mu       sync.Mutex
 	queue    []*appendCall // those in flight first

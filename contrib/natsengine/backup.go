@@ -98,8 +98,7 @@ func (s *store) spoolStream(ctx context.Context, name string, dir backupDir, spo
 // checkRetention fails if the limits that a stream's logs follow are no longer those in its listing.
 func (s *store) checkRetention(ctx context.Context, l listing) error {
 	now, err := s.handle(l).Settings(ctx)
-	if was := l.settings; err == nil &&
-		(now.MaxEvents != was.MaxEvents || now.MaxAge != was.MaxAge || now.DedupeWindow != was.DedupeWindow || now.OnFull != was.OnFull) {
+	if err == nil && !sameRetention(l.settings, now) {
 		return errors.New("its retention changed meanwhile: try again")
 	}
 	return err

@@ -105,10 +105,7 @@ func (s *store) chooseReplicas(ctx context.Context) error {
 // connection does not tell: a leaf node may have a cluster's name without being
 // one, or none although its hub is one.
 func (s *store) isClustered(ctx context.Context) (bool, error) {
-	request := struct {
-		Stream string                   `json:"stream_name"`
-		Config jetstream.ConsumerConfig `json:"config"`
-	}{s.root.child("none").stream(), jetstream.ConsumerConfig{Name: "probe", Replicas: 3}}
+	request := createRequest{s.root.child("none").stream(), jetstream.ConsumerConfig{Name: "probe", Replicas: 3}}
 	switch err := s.call(ctx, "CONSUMER.CREATE."+request.Stream+".probe", request, nil); code(err) {
 	case codeNoStream:
 		return true, nil

@@ -102,6 +102,15 @@ type createRequest struct {
 	Config jetstream.ConsumerConfig `json:"config"`
 }
 
+// sendPull asks a consumer to send messages to inbox.
+func (r *remote) sendPull(name, inbox string, request pullRequest) error {
+	data, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	return sendError(r.conn.PublishRequest(r.apiPrefix+"CONSUMER.MSG.NEXT."+r.stream()+"."+name, inbox, data))
+}
+
 // deleteConsumer does not wait for the server, which drops an idle consumer by itself.
 func (r *remote) deleteConsumer(name string) {
 	if r.conn.IsConnected() {
@@ -172,8 +181,7 @@ func (c *consumer) pullAhead() (healthy bool) {
 
 func (c *consumer) open(s share, request pullRequest) (healthy bool) {
 	c.pull, c.heard = pull{share: s, owed: request.Messages}, time.Now()
-	data, err := json.Marshal(request)
-	return err == nil && c.log.conn.PublishRequest(c.log.apiPrefix+"CONSUMER.MSG.NEXT."+c.log.stream()+"."+c.name, c.inbox.Subject, data) == nil
+	return c.log.sendPull(c.name, c.inbox.Subject, request) == nil
 }
 
 // finishPull keeps as much of the pull's share as its messages fill, until the caller is back.

@@ -11,14 +11,6 @@ import (
 	"github.com/eventbus/eventbus/stream"
 )
 
-// The server's codes for what it will not create.
-const (
-	codeCannotReserve    = 10047
-	codeNotClustered     = 10074
-	codeMaxBytesRequired = 10113
-	codeMaxBytesTooLarge = 10122
-)
-
 // parts returns the JetStream streams of a listing, the table first.
 func (s *store) parts(l listing) []jetstream.StreamConfig {
 	n := s.root.child(l.id)

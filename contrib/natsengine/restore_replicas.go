@@ -7,8 +7,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-const codeConsumerNotCreated = 10012
-
 // awaitReplicas returns once all the stream's replicas hold it. At first only each log's leader does.
 func (r *restore) awaitReplicas(ctx context.Context) error {
 	if r.store.replicas == 1 {

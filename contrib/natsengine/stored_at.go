@@ -2,7 +2,6 @@ package natsengine
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"time"
 
@@ -50,12 +49,8 @@ func (l *log) peekAtTime(ctx context.Context, sequence uint64) (none time.Time, 
 		return none, sendError(err)
 	}
 	defer inbox.Unsubscribe() //nolint:errcheck // It fails only once the connection is closed.
-	request, err := json.Marshal(pullRequest{Messages: 1, NoWait: true})
-	if err != nil {
+	if err := l.sendPull(created.Name, inbox.Subject, pullRequest{Messages: 1, NoWait: true}); err != nil {
 		return none, err
-	}
-	if err := l.conn.PublishRequest(l.apiPrefix+"CONSUMER.MSG.NEXT."+l.stream()+"."+created.Name, inbox.Subject, request); err != nil {
-		return none, sendError(err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, silence)
 	defer cancel()
