@@ -74,3 +74,18 @@ func TestAGoReaderNeverSeesWhatTheSchemaForbids(t *testing.T) {
 		}
 	})
 }
+
+func TestANameThatPropertyNamesForbidsIsForbiddenInAnyCase(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		s.ok("PUT "+streamS, withSchema(`{"$defs":{"secret":{"enum":["admin","passWord",1]}},
+			"propertyNames":{"not":{"anyOf":[{"$ref":"#/$defs/secret"},{"const":"ID"}]}},
+			"properties":{"id":{},"role":{"not":{"const":"admin"}},
+				"units":{"propertyNames":{"oneOf":[{"const":"m"},{"enum":["M","kb","KB"]}]}}}}`))
+		for _, body := range []string{`{"Admin":true}`, `{"password":""}`, `{"Admin":true,"ADMIN":true}`} {
+			s.do("POST "+eventsS, body).refused(422, "invalid-event", "case")
+		}
+		for _, body := range []string{`{"id":1}`, `{"role":"Admin"}`, `{"units":{"m":1,"M":2,"kb":3,"KB":4}}`} {
+			s.ok("POST "+eventsS, body)
+		}
+	})
+}

@@ -22,6 +22,8 @@ type evaluation struct {
 	faults    []fault
 	quiet     bool           // only the verdict is wanted, so the first fault settles it
 	spellings map[int]string // the schema's, for members whose names differ from them by case
+	naming    bool           // the value is a member's name, under propertyNames
+	alike     []string       // the constants that differ from that name by case
 
 	depth     int
 	following []visit // the references that are being followed

@@ -38,6 +38,11 @@ func (e *evaluation) general(r *rule, v value) bool {
 		}
 	}
 	for _, c := range r.constants {
+		if name := v[0].text; e.naming && e.spend(3+len(name)) {
+			if other, ok := c.folded[fold(name)]; ok && other != name && e.spend(20) {
+				e.alike = append(e.alike, other)
+			}
+		}
 		if len(v) > c.largest || !c.keys[string(e.keyOf(v))] {
 			return e.fail(v, c.broken)
 		}

@@ -60,7 +60,13 @@ func (e *evaluation) names(r *rule, v value) bool {
 }
 
 func (e *evaluation) noteSpelling(r *rule, member value) {
-	if spelling, ok := r.folded[fold(member[0].name)]; ok && e.spend(20) {
+	if spelling, ok := r.folded[fold(member[0].name)]; ok {
+		e.respell(member, spelling)
+	}
+}
+
+func (e *evaluation) respell(member value, spelling string) {
+	if e.spend(20) {
 		if e.spellings == nil {
 			e.spellings = map[int]string{}
 		}
@@ -91,7 +97,7 @@ func (e *evaluation) require(v value, names []string, dependent string) bool {
 func (e *evaluation) member(r *rule, f *field, v value) (valid, evaluated bool) {
 	name := v[0].name
 	valid = true
-	if r.propertyNames != nil && !e.try(r.propertyNames, value{{typ: stringType, text: name, size: 1}}, nil) {
+	if r.propertyNames != nil && !e.allowsName(r.propertyNames, v) {
 		valid = e.failWith(v, func() jsonschema.ErrorKind { return &kind.PropertyNames{Property: excerpt(name)} })
 	}
 	if f != nil && f.rule != nil {
@@ -109,6 +115,18 @@ func (e *evaluation) member(r *rule, f *field, v value) (valid, evaluated bool) 
 		return e.failWith(v, func() jsonschema.ErrorKind { return &kind.AdditionalProperties{Properties: []string{excerpt(name)}} }), true
 	}
 	return e.apply(r.additional, v, nil) && valid, true
+}
+
+// allowsName applies propertyNames to a member, and notes a spelling of its name that is listed and forbidden.
+func (e *evaluation) allowsName(r *rule, member value) bool {
+	allows := func(name string) bool { return e.try(r, value{{typ: stringType, text: name, size: 1}}, nil) }
+	e.naming, e.alike = true, e.alike[:0]
+	allowed := allows(member[0].name)
+	e.naming = false
+	if i := slices.IndexFunc(e.alike, func(other string) bool { return allowed && !allows(other) }); i >= 0 {
+		e.respell(member, e.alike[i])
+	}
+	return allowed
 }
 
 // twinsMatchAlike stops the job at a member that escapes a pattern which its

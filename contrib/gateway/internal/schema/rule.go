@@ -44,7 +44,8 @@ type rule struct {
 
 type constants struct {
 	keys    map[string]bool
-	largest int // in nodes
+	folded  map[string]string // the strings among them, by their folded form
+	largest int               // in nodes
 	broken  jsonschema.ErrorKind
 }
 
@@ -81,6 +82,9 @@ func (b *builder) rule(s *jsonschema.Schema) *rule {
 	b.rules[s], b.bytes = r, b.bytes+ruleBytes
 	r.resource = b.resourceAt(s.Location)
 	r.addAssertions()
+	for _, c := range r.constants {
+		b.bytes += 80 * len(c.folded)
+	}
 	b.addReferences(r)
 	r.allOf, r.anyOf, r.oneOf = b.list(s.AllOf), b.list(s.AnyOf), b.list(s.OneOf)
 	r.not, r.when, r.then, r.orElse = b.rule(s.Not), b.rule(s.If), b.rule(s.Then), b.rule(s.Else)
@@ -163,10 +167,13 @@ func (r *rule) addAssertions() {
 }
 
 func (r *rule) addConstants(values []any, broken jsonschema.ErrorKind) {
-	c := constants{keys: map[string]bool{}, broken: broken}
+	c := constants{keys: map[string]bool{}, folded: map[string]string{}, broken: broken}
 	for _, v := range values {
 		key, size := keyOf(v)
 		c.keys[key], c.largest = true, max(c.largest, size)
+		if s, ok := v.(string); ok {
+			c.folded[fold(s)] = s
+		}
 	}
 	r.constants = append(r.constants, c)
 }
