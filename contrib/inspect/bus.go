@@ -44,6 +44,17 @@ func (r *subscriptionRow) shortOfRoom() bool {
 	return r.Waiting > 0 || !coalesces && !holdsKept && nearlyFull(uint64(r.Depth), r.Capacity)
 }
 
+// patience is how long the queue may stay short of room before it counts as backed up.
+func (r *subscriptionRow) patience() time.Duration {
+	switch {
+	case r.Waiting == 0 && r.Mode == eventbus.ModeAsync.String():
+		return longWait // Its stats do not say whether it is gathering events under Linger.
+	case r.Succeeded+r.Failed == 0:
+		return 0 // It shows no sign of a reader.
+	}
+	return longBurst
+}
+
 // worstFirst is written out, and not with cmp.Or, as it runs for each of a million subscriptions.
 func worstFirst(a, b *subscriptionRow) int {
 	if a.Trouble != b.Trouble {
@@ -90,6 +101,7 @@ func newBusSurveyor(c Config, totals *history[busPoint]) *busSurveyor {
 type subscriptionMark struct {
 	lost, failed watch
 	queue        probe
+	shortage     streak
 	survey       int // the last that had a use for it
 }
 
@@ -98,10 +110,11 @@ func (m *subscriptionMark) diagnose(r *subscriptionRow, now time.Time, baseline 
 	fails := m.failed.see(r.Failed, now, baseline)
 	// A superseded event leaves its place in line to another, so it is no progress.
 	lags := m.queue.see(r.Succeeded+r.harm(), uint64(r.Depth), now)
+	staysShort := m.shortage.see(r.shortOfRoom(), r.patience(), now)
 	switch {
 	case loses:
 		return dropping
-	case r.shortOfRoom():
+	case staysShort:
 		return backedUp
 	case fails:
 		return failing

@@ -1,6 +1,7 @@
 package inspect_test
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"strings"
@@ -210,5 +211,76 @@ func TestASearchIgnoresCaseAndAccents(t *testing.T) {
 		for search, name := range names {
 			require.Equal(t, []row{{Name: name}}, v.view("bus", search).Topics.Rows, search)
 		}
+	})
+}
+
+func TestAQueueThatFillsByDesignOrInBurstsIsNotBackedUp(t *testing.T) {
+	slowly := func(context.Context, int) error {
+		time.Sleep(100 * time.Millisecond)
+		return nil
+	}
+	for name, c := range map[string]struct {
+		burst int
+		opts  []eventbus.SubscribeOption
+	}{
+		"busy":       {10, []eventbus.SubscribeOption{eventbus.Async(10)}},
+		"blocking":   {8, []eventbus.SubscribeOption{eventbus.Async(2), eventbus.OnFull(eventbus.Block)}},
+		"lingering":  {9, []eventbus.SubscribeOption{eventbus.Async(10), eventbus.Linger(8 * time.Second)}},
+		"coalescing": {1, []eventbus.SubscribeOption{eventbus.Async(1), eventbus.Coalesce(), eventbus.Linger(5 * time.Second)}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				bus := eventbus.New()
+				topic := must(eventbus.NewTopic[int](bus, "orders"))
+				must(topic.Subscribe(slowly, c.opts...))
+				defer time.Sleep(time.Minute) // lets a burst end, if the test fails during one
+				v := newViewer(t, inspect.Config{Bus: bus})
+				for range 3 {
+					go func() {
+						for i := range c.burst {
+							must(topic.Publish(t.Context(), i))
+						}
+					}()
+					time.Sleep(150 * time.Millisecond)
+					for second := range 12 {
+						require.Zero(t, v.view("bus", "").Troubled, "%d s after a burst", second)
+						time.Sleep(time.Second)
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestAQueueThatStaysShortOfRoomIsBackedUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		bus := eventbus.New()
+		topic := must(eventbus.NewTopic[int](bus, "orders"))
+		hangsAtSecond := func(_ context.Context, n int) error {
+			if n > 0 {
+				<-t.Context().Done()
+			}
+			return nil
+		}
+		must(topic.Subscribe(hangsAtSecond, eventbus.Named("blocking"), eventbus.Async(8), eventbus.OnFull(eventbus.Block)))
+		must(topic.Subscribe(hangsAtSecond, eventbus.Named("async"), eventbus.Async(10)))
+		drained := must(topic.Subscribe(accept, eventbus.Named("drained once"), eventbus.Buffered(10)))
+		for i := range 10 {
+			must(topic.Publish(t.Context(), i))
+		}
+		must(bus.Drain(t.Context(), drained.ID(), 1))
+		go func() { _, _ = topic.Publish(t.Context(), 10) }()
+		synctest.Wait()
+
+		v, began := newViewer(t, inspect.Config{Bus: bus}), map[string]int{}
+		for second := range 11 {
+			for _, row := range v.view("bus", "").Subscriptions.Rows {
+				if _, seen := began[row.Name]; !seen && row.Trouble == "backed up" {
+					began[row.Name] = second
+				}
+			}
+			time.Sleep(time.Second)
+		}
+		require.Equal(t, map[string]int{"blocking": 2, "drained once": 2, "async": 10}, began)
 	})
 }

@@ -5,6 +5,7 @@ import "time"
 const (
 	recentFor = 15 * time.Second // how long a drop, a failure or a long wait counts as trouble
 	longWait  = 10 * time.Second
+	longBurst = 2 * time.Second // how long a queue that keeps up may be short of room
 )
 
 // A trouble is what is wrong with a subscription, a stream or a group. The greater comes first on the page.
@@ -67,6 +68,22 @@ func (p *probe) see(done, waiting uint64, now time.Time) bool {
 		p.until = now.Add(recentFor).UnixMilli()
 	}
 	return now.UnixMilli() < p.until
+}
+
+// A streak tells whether something has been true at every look for some time.
+type streak struct {
+	since int64 // 0 if it was false at the last look
+}
+
+// see takes whether it is true at this moment, and reports whether it has been so for the given length.
+func (s *streak) see(holds bool, length time.Duration, now time.Time) bool {
+	switch {
+	case !holds:
+		s.since = 0
+	case s.since == 0:
+		s.since = now.UnixMilli()
+	}
+	return holds && now.UnixMilli()-s.since >= length.Milliseconds()
 }
 
 // nearlyFull reports whether a backlog takes up four fifths of a capacity, if there is one.
