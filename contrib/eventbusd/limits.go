@@ -35,7 +35,7 @@ func limitsOf(l *gateway.Limits) []limit {
 		{"bodies", "size of all bodies at once", size(&l.Bodies)},
 		{"replays", "size of the stored events on their way to all followers", size(&l.Replays)},
 		{"backlog", "size of the events that wait for one client", size(&l.Backlog)},
-		{"backlogs", "size of the live events that wait for all followers", size(&l.Backlogs)},
+		{"backlogs", "size of the live events that wait for all followers, and for all slow subscribers", size(&l.Backlogs)},
 		{"write-timeout", "time that a client may keep a write waiting", duration(&l.WriteTimeout)},
 		{"request-timeout", "time for a request to arrive and be answered", duration(&l.RequestTimeout)},
 	}
