@@ -270,7 +270,7 @@ func TestAnEventStreamEndsAtAWriteThatPanicsAndSkipsNothing(t *testing.T) {
 			}
 			<-ended
 			assert.Contains(t, w.Body.String(), "before", path)
-			assert.Contains(t, w.Body.String(), "event: end", path)
+			assert.True(t, strings.HasSuffix(w.Body.String(), "\ndata: "), "half an event must stay incomplete, or its id would count: %q", w.Body)
 			assert.NotContains(t, w.Body.String(), "after", path)
 		})
 	}

@@ -63,6 +63,7 @@ func (o *output) write(p []byte) {
 		}
 		var n int
 		o.steps.Add(1)
+		o.err = errPanicked // unless Write returns; nothing may follow half an event
 		n, o.err = o.w.Write(p[:min(len(p), o.room)])
 		p, o.room, o.pending = p[n:], o.room-n, true
 		o.steps.Add(1)
