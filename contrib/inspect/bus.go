@@ -110,7 +110,7 @@ func (m *subscriptionMark) diagnose(r *subscriptionRow, now time.Time, baseline 
 	fails := m.failed.see(r.Failed, now, baseline)
 	// A superseded event leaves its place in line to another, so it is no progress.
 	lags := m.queue.see(r.Succeeded+r.harm(), uint64(r.Depth), now)
-	staysShort := m.shortage.see(r.shortOfRoom(), r.patience(), now)
+	staysShort := m.shortage.see(r.shortOfRoom(), r.patience(), now, baseline)
 	switch {
 	case loses:
 		return dropping

@@ -235,6 +235,7 @@ func TestAQueueThatFillsByDesignOrInBurstsIsNotBackedUp(t *testing.T) {
 				must(topic.Subscribe(slowly, c.opts...))
 				defer time.Sleep(time.Minute) // lets a burst end, if the test fails during one
 				v := newViewer(t, inspect.Config{Bus: bus})
+				require.Zero(t, v.view("bus", "").Troubled)
 				for range 3 {
 					go func() {
 						for i := range c.burst {
@@ -265,6 +266,9 @@ func TestAQueueThatStaysShortOfRoomIsBackedUp(t *testing.T) {
 		must(topic.Subscribe(hangsAtSecond, eventbus.Named("blocking"), eventbus.Async(8), eventbus.OnFull(eventbus.Block)))
 		must(topic.Subscribe(hangsAtSecond, eventbus.Named("async"), eventbus.Async(10)))
 		drained := must(topic.Subscribe(accept, eventbus.Named("drained once"), eventbus.Buffered(10)))
+		v, began := newViewer(t, inspect.Config{Bus: bus}), map[string]int{}
+		require.Zero(t, v.view("bus", "").Troubled)
+		time.Sleep(time.Second)
 		for i := range 10 {
 			must(topic.Publish(t.Context(), i))
 		}
@@ -272,7 +276,7 @@ func TestAQueueThatStaysShortOfRoomIsBackedUp(t *testing.T) {
 		go func() { _, _ = topic.Publish(t.Context(), 10) }()
 		synctest.Wait()
 
-		v, began := newViewer(t, inspect.Config{Bus: bus}), map[string]int{}
+		require.Equal(t, 3, newViewer(t, inspect.Config{Bus: bus}).view("bus", "").Troubled, "a page that is opened now cannot wait to see")
 		for second := range 11 {
 			for _, row := range v.view("bus", "").Subscriptions.Rows {
 				if _, seen := began[row.Name]; !seen && row.Trouble == "backed up" {

@@ -76,10 +76,13 @@ type streak struct {
 }
 
 // see takes whether it is true at this moment, and reports whether it has been so for the given length.
-func (s *streak) see(holds bool, length time.Duration, now time.Time) bool {
+// Without a baseline, an earlier look at which it was false, it is taken to have been true all along.
+func (s *streak) see(holds bool, length time.Duration, now time.Time, baseline bool) bool {
 	switch {
 	case !holds:
 		s.since = 0
+	case !baseline:
+		s.since = 1
 	case s.since == 0:
 		s.since = now.UnixMilli()
 	}
