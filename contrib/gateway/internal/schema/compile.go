@@ -127,9 +127,6 @@ func newBuilder(j *Job, stored bool) *builder {
 	b.compiler.UseLoader(noLoader{})
 	b.compiler.UseRegexpEngine(b.pattern)
 	b.compiler.AssertFormat()
-	for _, f := range formats {
-		b.compiler.RegisterFormat(f)
-	}
 	return b
 }
 

@@ -194,15 +194,19 @@ func TestPatternsAndFormatsMeanWhatTheirStandardsSay(t *testing.T) {
 		{"pattern", `^.$`, "😀", "\r"},
 		{"pattern", `^(a+)+$`, "aa", strings.Repeat("a", 100) + "b"},
 		{"format", "regex", `(?<!a)\u0041`, "(a"},
-		{"format", "idn-email", "zoë@münchen.example", "zoë"},
-		{"format", "idn-email", "a@[127.0.0.1]", "z ë@münchen.example"},
-		{"format", "idn-hostname", "münchen.example", "-münchen.example"},
 	} {
 		source := fmt.Sprintf(`{%q:%s}`, c.keyword, quote(c.argument))
 		_, err := check(t, source, quote(c.good))
 		assert.NoError(t, err, source)
 		_, err = check(t, source, quote(c.bad))
 		assert.ErrorContains(t, err, "breaks", source)
+	}
+}
+
+func TestAFormatThatIsNotListedIsOnlyAnAnnotation(t *testing.T) {
+	for _, format := range []string{"idn-email", "idn-hostname", "postcode"} {
+		_, err := check(t, fmt.Sprintf(`{"format":%q}`, format), `"- -"`)
+		assert.NoError(t, err, format)
 	}
 }
 
