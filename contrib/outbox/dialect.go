@@ -58,8 +58,9 @@ var dialects = map[Dialect]statements{
 		// that it believes to be small, for every batch.
 		limit: `LIMIT (SELECT $2::bigint)`,
 		// The bounds likewise keep a bad plan from reading the backlog. The list decides what goes.
+		// IS TRUE has it hashed. As a join or with ANY, a cached plan may search it anew for each row.
 		remove: `DELETE FROM eventbus_outbox
-			WHERE name = $1 AND parked = FALSE AND seq BETWEEN $2 AND $3 AND seq = ANY ($4::bigint[])`,
+			WHERE name = $1 AND parked = FALSE AND seq BETWEEN $2 AND $3 AND (seq IN (SELECT unnest($4::bigint[]))) IS TRUE`,
 		listFormat: "{%s}",
 		prune: `DELETE FROM eventbus_inbox WHERE ctid = ANY (ARRAY (
 			SELECT ctid FROM eventbus_inbox WHERE name = $1 AND handled_at < ` + postgresNow + ` - $2
