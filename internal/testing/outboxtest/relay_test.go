@@ -372,3 +372,21 @@ func TestABacklogOfSeveralAppendsKeepsItsOrderAroundAPoisonRow(t *testing.T) {
 	assert.Equal(t, all, storedNumbers(t, e))
 	assert.Equal(t, outbox.Stats{Parked: 1}, o.stats())
 }
+
+// PostgreSQL may change to a generic plan once a statement has run five times. If that plan searched
+// the list for each row, a batch would cost the square of its size.
+func TestPostgresHashesTheListOfSentRowsEvenInAGenericPlan(t *testing.T) {
+	d := newPostgres(t)
+	d.SetMaxOpenConns(1) // a prepared statement belongs to its connection
+	d.exec(t, `SET plan_cache_mode = force_generic_plan`)
+	o := newOrders(t, d)
+	o.toTopic(func(context.Context, order) error { return nil })
+	o.commit(numbered(1, 2)...)
+	o.awaitSent()
+
+	var statement, plan string
+	require.NoError(t, d.QueryRow(`SELECT quote_ident(name) FROM pg_prepared_statements
+		WHERE statement LIKE 'DELETE FROM eventbus_outbox%'`).Scan(&statement))
+	require.NoError(t, d.QueryRow(`EXPLAIN (FORMAT JSON) EXECUTE `+statement+`('orders', 1, 2, '{1,2}')`).Scan(&plan))
+	assert.Contains(t, plan, "hashed SubPlan")
+}
