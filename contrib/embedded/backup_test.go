@@ -1,6 +1,7 @@
 package embedded_test
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"crypto/sha256"
@@ -43,6 +44,33 @@ func dialThrough(t *testing.T, s *server.Server, wrap func(net.Conn) net.Conn) *
 		c, err := s.InProcessConn()
 		return wrap(c), err
 	})))
+}
+
+// replacing wraps a connection so that from is read as to.
+func replacing(from, to string) func(net.Conn) net.Conn {
+	return func(c net.Conn) net.Conn {
+		return &replacingConn{Conn: c, lines: bufio.NewReader(c), from: []byte(from), to: []byte(to)}
+	}
+}
+
+// A replacingConn reads whole lines, because the server's writes may end anywhere in one.
+type replacingConn struct {
+	net.Conn
+	lines          *bufio.Reader
+	from, to, rest []byte
+}
+
+func (c *replacingConn) Read(p []byte) (int, error) {
+	if len(c.rest) == 0 {
+		line, err := c.lines.ReadBytes('\n')
+		if len(line) == 0 {
+			return 0, err
+		}
+		c.rest = bytes.ReplaceAll(line, c.from, c.to)
+	}
+	n := copy(p, c.rest)
+	c.rest = c.rest[n:]
+	return n, nil
 }
 
 var addBackup = flag.String("add-backup", "", "write a backup of the sample to testdata/backups/`name`, which must be new")
@@ -89,7 +117,7 @@ func TestRestoreNamesWhatDoesNotFitAndLeavesNothing(t *testing.T) {
 	assert.ErrorIs(t, err, stream.ErrConfigMismatch)
 	assert.ErrorContains(t, err, `the prefix "eventbus", and the engine has "taxi"`)
 
-	err = restore(t, newEngine(t, dialThrough(t, srv, func(c net.Conn) net.Conn { return olderConn{c} })), file)
+	err = restore(t, newEngine(t, dialThrough(t, srv, replacing(server.VERSION, olderVersion))), file)
 	assert.ErrorIs(t, err, stream.ErrConfigMismatch)
 	assert.ErrorContains(t, err, olderVersion)
 
@@ -138,18 +166,10 @@ func TestABackupOutlastsTheDeletionOfItsStreams(t *testing.T) {
 	assert.Equal(t, []string{"a"}, values(readAll(t, openStream(t, e, "a", stream.Config[string]{}))))
 }
 
-// A lossyConn numbers the first chunk of each snapshot as the second, as if one had gone missing.
-type lossyConn struct{ net.Conn }
-
-func (c lossyConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	copy(p, bytes.ReplaceAll(p[:n], []byte(".131072.1 "), []byte(".131072.2 ")))
-	return n, err
-}
-
 func TestABackupThatLostAChunkFails(t *testing.T) {
 	t.Parallel()
-	e := newEngine(t, dialThrough(t, startServer(t), func(c net.Conn) net.Conn { return lossyConn{c} }))
+	// The first chunk of each snapshot is numbered as the second, as if one had gone missing.
+	e := newEngine(t, dialThrough(t, startServer(t), replacing(".131072.1 ", ".131072.2 ")))
 	appendNoise(t, openStream(t, e, "s", stream.Config[[]byte]{Codec: rawCodec{}}), 1)
 	var file bytes.Buffer
 	assert.ErrorContains(t, e.Backup(patient(t), &file), "lost on its way")

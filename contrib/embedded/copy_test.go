@@ -185,16 +185,7 @@ func TestACopyHasTheChangesMadeWhileItsTargetWasSlow(t *testing.T) {
 	eventually(t, "the copy's consumer is gone", func() bool { return must(table.Info(ctx))(t).State.Consumers == 0 })
 }
 
-// An olderConn makes the server at its other end pass for version 2.14.
-type olderConn struct{ net.Conn }
-
 var olderVersion = "2.14" + server.VERSION[len("2.14"):]
-
-func (c olderConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	copy(p, bytes.ReplaceAll(p[:n], []byte(server.VERSION), []byte(olderVersion)))
-	return n, err
-}
 
 func TestExportToAnOlderServerNamesBothVersions(t *testing.T) {
 	t.Parallel()
@@ -202,7 +193,7 @@ func TestExportToAnOlderServerNamesBothVersions(t *testing.T) {
 	fillDir(t, dir)
 	conn := dial(t, "", nats.InProcessServer(inProcess(func() (net.Conn, error) {
 		c, err := older.InProcessConn()
-		return olderConn{c}, err
+		return replacing(server.VERSION, olderVersion)(c), err
 	})))
 	err := embedded.Export(patient(t), dir, conn)
 	assert.ErrorContains(t, err, olderVersion)
