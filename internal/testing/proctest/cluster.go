@@ -40,6 +40,7 @@ func StartCluster(t testing.TB, settings ...string) *Cluster {
 }
 
 // StartProxiedCluster is [StartCluster] with a proxy on every route, for [Cluster.Isolate].
+// Its nodes tell clients of no others, so a client that is given one node stays with it.
 func StartProxiedCluster(t testing.TB, settings ...string) *Cluster {
 	t.Helper()
 	return startCluster(t, true, settings)
@@ -66,9 +67,10 @@ cluster {
   name: test
   listen: %q
   advertise: %q
+  no_advertise: %t
   routes: ["nats://%s"]
 }
-`, NodeName(i), clients[i], dir, strings.Join(settings, "\n"), routes[i], advertised, strings.Join(peers, `", "nats://`))
+`, NodeName(i), clients[i], dir, strings.Join(settings, "\n"), routes[i], advertised, proxied, strings.Join(peers, `", "nats://`))
 		must(t, os.WriteFile(c.configs[i], []byte(config), 0o600))
 	}
 	for i := range c.Nodes {
