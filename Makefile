@@ -38,9 +38,10 @@ lint: $(GOLANGCI)
 bench:
 	cd internal/tools/bench && go run . $(ARGS)
 
-# The long forms of the stress and fault tests. SOAK is how long each one runs.
+# The root's tests on 32 bits, and the long forms of the stress and fault tests. SOAK is how long each of those runs.
 SOAK ?= 10m
 soak:
+	GOARCH=386 go test ./...
 	$(call each,$(MODULES),EVENTBUS_SOAK=$(SOAK) go test -race -count=1 -timeout 0 -run Soak ./...)
 
 # Built rather than run with go run, so that a signal reaches the server itself.
@@ -55,7 +56,7 @@ dist:
 
 portable:
 	cd internal/tools/release && for os in windows darwin; do go run ./typecheck $$os $(abspath $(MODULES)) || exit; done
-	GOARCH=386 go test ./...
+	cd internal/tools/release && go run -exec 'env GOARCH=386' ./typecheck linux $(CURDIR)
 
 # api/ holds what each library exports, in apidiff's own format, and a folder for each earlier release.
 # -trimpath keeps it free of local paths.
