@@ -162,10 +162,7 @@ func TestACopyHasTheChangesMadeWhileItsTargetWasSlow(t *testing.T) {
 	defer reached()
 	released, release := context.WithCancel(ctx)
 	defer release()
-	to := dial(t, "", nats.InProcessServer(inProcess(func() (net.Conn, error) {
-		c, err := spare.InProcessConn()
-		return &heldConn{c, ".table.state.", reached, released}, err
-	})))
+	to := dialThrough(t, spare, func(c net.Conn) net.Conn { return &heldConn{c, ".table.state.", reached, released} })
 	copied := make(chan error, 1)
 	go func() { copied <- natsengine.Copy(ctx, from, to) }()
 	<-held.Done()
@@ -191,10 +188,7 @@ func TestExportToAnOlderServerNamesBothVersions(t *testing.T) {
 	t.Parallel()
 	dir, older := t.TempDir(), startServer(t)
 	fillDir(t, dir)
-	conn := dial(t, "", nats.InProcessServer(inProcess(func() (net.Conn, error) {
-		c, err := older.InProcessConn()
-		return replacing(server.VERSION, olderVersion)(c), err
-	})))
+	conn := dialThrough(t, older, replacing(server.VERSION, olderVersion))
 	err := embedded.Export(patient(t), dir, conn)
 	assert.ErrorContains(t, err, olderVersion)
 	assert.ErrorContains(t, err, server.VERSION)

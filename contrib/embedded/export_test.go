@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -79,10 +78,7 @@ func TestExportRepeatsAChunkThatNobodyHeard(t *testing.T) {
 	dir, server := t.TempDir(), startServer(t)
 	fillDir(t, dir)
 	var strayed atomic.Bool
-	conn := dial(t, "", nats.InProcessServer(inProcess(func() (net.Conn, error) {
-		c, err := server.InProcessConn()
-		return earlyConn{c, &strayed}, err
-	})))
+	conn := dialThrough(t, server, func(c net.Conn) net.Conn { return earlyConn{c, &strayed} })
 	require.NoError(t, embedded.Export(patient(t), dir, conn))
 	require.True(t, strayed.Load())
 	assert.Len(t, readAll(t, openStream(t, newEngine(t, conn), "s", stream.Config[string]{})), 3)
